@@ -2,6 +2,7 @@
 
 use aie_arch::{Channel, Chip, Device, Tile};
 use aie_image::elf::{CoreElf, Segment};
+use aie_image::payload::{Counter, Expr, Operator};
 use aie_image::{Image, Op, Patch, Sync, Transaction, Write, pdi};
 
 fn writes() -> Vec<Write> {
@@ -110,4 +111,14 @@ fn corruption_never_panics_and_a_bad_header_is_located() {
     let error = Image::read(&flipped(&image, 776 + 0x20)).unwrap_err();
     assert_eq!(error.offset, 776 + 0x8c);
     assert!(error.message.starts_with("the PDI's header table is corrupt"));
+}
+
+/// The released modules do not use every operator.
+#[test]
+fn stored_expressions_keep_their_codes() {
+    use Operator::{Add, CeilDiv, FloorDiv, Max, Min, Mod, Mul, Or};
+    for (code, operator) in (0..).zip([Add, Mul, FloorDiv, CeilDiv, Mod, Min, Max, Or]) {
+        let expected = Expr::binary(operator, Expr::Push(5), Expr::from(Counter(7)) + -2);
+        assert_eq!(postcard::from_bytes(&[5, 1, 5, 2, 7, 0, 3, 3, 0, 3, code]), Ok(expected));
+    }
 }
