@@ -5,6 +5,7 @@
 
 mod cpu;
 mod dialect;
+mod dump;
 mod error;
 mod flags;
 mod host;
@@ -12,6 +13,7 @@ mod ir;
 mod mlir;
 mod native;
 mod options;
+mod outputs;
 mod passes;
 mod report;
 mod session;

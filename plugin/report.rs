@@ -1,6 +1,6 @@
 //! The JSON file that says where each dispatch runs, and why.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use aie_plan::{Kind, Plan};
 use serde::Serialize;
@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 use crate::flags::{self, Settings};
 use crate::mlir::Op;
+use crate::outputs::Outputs;
 use crate::session::lock;
 use crate::summary;
 
@@ -46,18 +47,26 @@ struct File<'a> {
     ignored_flags: Vec<String>,
 }
 
-#[derive(Default)]
-pub struct Report(Mutex<Vec<Entry>>);
+pub struct Report {
+    entries: Mutex<Vec<Entry>>,
+    outputs: Arc<Outputs>,
+}
 
 impl Report {
-    pub fn clear(&self) {
-        lock(&self.0).clear();
+    pub fn new(outputs: Arc<Outputs>) -> Report {
+        Report { entries: Mutex::default(), outputs }
     }
 
-    /// Adds entries and rewrites the file: the host tells a plugin nothing when a compilation ends.
+    /// Starts a program's report, so that there is one even if there is nothing to compile.
+    pub fn begin(&self, settings: &Settings) -> Result<()> {
+        lock(&self.entries).clear();
+        self.record(Vec::new(), None, settings)
+    }
+
+    /// Adds entries and rewrites the file: once the compilation has ended, a failure to write could not fail it.
     /// If they are of the program's last `executable`, prints the summary.
     pub fn record(&self, new: Vec<Entry>, executable: Option<Op>, settings: &Settings) -> Result<()> {
-        let mut entries = lock(&self.0);
+        let mut entries = lock(&self.entries);
         entries.retain(|old| !new.iter().any(|entry| (&entry.executable, &entry.name) == (&old.executable, &old.name)));
         entries.extend(new);
         // Executables are compiled in parallel, so the order of arrival varies.
@@ -71,7 +80,8 @@ impl Report {
         }
         let file = File { dispatches: &entries, ignored_flags: settings.ignored() };
         let text = serde_json::to_string_pretty(&file).map_err(Error::new)?;
-        std::fs::write(path, text + "\n")
+        self.outputs
+            .write(path.as_ref(), (text + "\n").as_bytes())
             .map_err(|cause| Error::new(format!("cannot write the report {path}: {cause}")))
     }
 }

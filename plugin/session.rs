@@ -10,6 +10,7 @@ use crate::flags::{FLAGS, Settings};
 use crate::host::bridge::ffi::HostSession;
 use crate::mlir::{Context, Op, OwnedOp};
 use crate::options::Options;
+use crate::outputs::Outputs;
 use crate::report::Report;
 
 static SESSIONS: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
@@ -19,6 +20,7 @@ pub struct Session {
     /// Zero until the session is activated, which `iree-opt` never does.
     context: AtomicUsize,
     pub report: Report,
+    pub outputs: Arc<Outputs>,
     /// From each variant to a copy of its module as IREE formed it.
     sources: Mutex<HashMap<usize, usize>>,
 }
@@ -37,8 +39,9 @@ impl Session {
     /// # Safety
     /// `host` outlives every use of the result.
     pub unsafe fn open(host: *const HostSession) -> Arc<Session> {
-        let session =
-            Arc::new(Session { host, context: 0.into(), report: Report::default(), sources: Mutex::default() });
+        let outputs = Arc::<Outputs>::default();
+        let report = Report::new(outputs.clone());
+        let session = Arc::new(Session { host, context: 0.into(), report, outputs, sources: Mutex::default() });
         let mut sessions = lock(&SESSIONS);
         sessions.retain(|session| session.strong_count() > 0);
         sessions.push(Arc::downgrade(&session));
@@ -57,14 +60,13 @@ impl Session {
             .ok_or_else(|| Error::new("amd-aie passes need a compiler session"))
     }
 
-    /// Refuses bad flags before any work is done, and leaves a report even if there is nothing to compile.
+    /// Refuses bad flags before any work is done.
     pub fn activate(&self, context: Context) -> Result<()> {
         self.context.store(context.address(), Ordering::Release);
-        let settings = self.settings();
-        Options::parse(&settings)?;
+        Options::parse(&self.settings())?;
         // Later the host runs passes on several threads, when a dialect can no longer be loaded.
         context.get().get_or_load_dialect(crate::dialect::NAME);
-        self.report.record(Vec::new(), None, &settings)
+        Ok(())
     }
 
     pub fn is_active(&self) -> bool {

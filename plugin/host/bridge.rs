@@ -189,7 +189,6 @@ impl SessionHandle {
 
     /// The host builds this part of its pipeline once for each compilation.
     unsafe fn extend_preprocessing(&self, passes: usize) {
-        self.0.report.clear();
         // SAFETY: the shim passes the manager that the host is filling.
         if let Err(error) = unsafe { Passes::at(passes) }.add(passes::PREPARE) {
             log::error!("{}", error.message);

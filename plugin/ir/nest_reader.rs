@@ -45,7 +45,16 @@ fn macs(function: Op<'_>) -> Result<Expr> {
     match function.attr(MACS).map(Attr::integer) {
         None => Ok(Expr::Const(0)),
         Some(Some(macs)) => Ok(macs.into()),
-        Some(None) => json::get(function, MACS),
+        Some(None) => {
+            let macs: Expr = json::get(function, MACS)?;
+            let layout = super::pipeline_layout(function).unwrap_or_default();
+            let constants =
+                layout.split_once("constants = ").and_then(|(_, rest)| rest.split(',').next()?.parse().ok());
+            if macs.evaluate(&vec![0; usize::from(constants.unwrap_or(0u8))], &[]).is_none() {
+                refuse!(function, "`{MACS}` must be computed from this dispatch's push constants");
+            }
+            Ok(macs)
+        }
     }
 }
 
@@ -80,7 +89,7 @@ impl<'c> Reader<'c> {
                 let bound = |position| self.indices.read(op.operand(position)?);
                 let range = [bound(0)?, bound(1)?, bound(2)?];
                 let Some(&counter) = op.body()?.arguments().first() else { refuse!(op, "the loop has no counter") };
-                Statement::For(self.counted(counter, range), self.statements(op)?)
+                Statement::For(self.counted(counter, range)?, self.statements(op)?)
             }
             "scf.forall" => self.forall(op)?,
             "linalg.copy" | "memref.copy" => self.transfer(op, Layout::Copy)?,
@@ -100,11 +109,15 @@ impl<'c> Reader<'c> {
     }
 
     /// The loop that counts from 0 while `value` steps through the range.
-    fn counted(&mut self, value: Value<'c>, [start, end, step]: [Expr; 3]) -> Loop {
+    fn counted(&mut self, value: Value<'c>, [start, end, step]: [Expr; 3]) -> Result<Loop> {
         let counter = Counter(self.counters);
         self.counters += 1;
         self.indices.bind(value, start.clone() + Expr::from(counter) * step.clone());
-        Loop { counter, count: (end - start).ceil_div(step) }
+        let count = (end - start).ceil_div(step.clone());
+        if [&count, &step].iter().any(|number| number.constant().is_some_and(|number| number <= 0)) {
+            refuse!(value.owner(), "a loop must step forwards, and run at least once");
+        }
+        Ok(Loop { counter, count })
     }
 
     fn forall(&mut self, op: Op<'c>) -> Result<Statement> {
@@ -117,7 +130,7 @@ impl<'c> Reader<'c> {
         let steps = self.indices.list(op, "staticStep", &op.segment(2)?)?;
         let ranges = starts.into_iter().zip(ends).zip(steps).map(|((start, end), step)| [start, end, step]);
         let loops = op.body()?.arguments().into_iter().zip(ranges).map(|(value, range)| self.counted(value, range));
-        Ok(Statement::Forall(spread, loops.collect(), self.statements(op)?))
+        Ok(Statement::Forall(spread, loops.collect::<Result<_>>()?, self.statements(op)?))
     }
 
     fn transfer(&mut self, op: Op<'c>, layout: Layout) -> Result<Statement> {

@@ -1,18 +1,13 @@
 //! The stages from the tiled nest to the launch stub.
 
 use aie_array::Design;
-use aie_image::Transaction;
-use aie_image::elf::CoreElf;
-use aie_image::payload::{Launch, Payload};
 
 use super::Unit;
 use crate::dialect::{read_design, write_design};
-use crate::error::{Error, Result, fail};
+use crate::dump::Dump;
+use crate::error::{Result, fail};
 use crate::mlir::Op;
 use crate::{cpu, ir, native};
-
-/// IREE's limit for a dispatch on a local device.
-const MAX_PUSH_CONSTANTS: usize = 64;
 
 pub fn lower_to_aie(unit: &Unit) -> Result<()> {
     unit.each_function(|function| {
@@ -29,20 +24,17 @@ pub fn route_flows(unit: &Unit) -> Result<()> {
 }
 
 pub fn compile_cores(unit: &Unit) -> Result<()> {
-    let dump = Dump::new(unit, "intermediates");
+    let dump = Dump::new(&unit.session, "intermediates");
     update(unit, |function, design| {
         for (tile, code) in aie_plan::compile_cores(design, &unit.options.plan)? {
-            let stem = format!("{}.core_{}_{}", function.symbol()?, tile.column, tile.row);
-            dump.write(&format!("{stem}.s"), code.assembly.as_bytes())?;
-            let elf = CoreElf { chip: design.device.chip(), program: code.text, data: Vec::new() };
-            dump.write(&format!("{stem}.elf"), &elf.to_bytes())?;
+            dump.core(function.symbol()?, tile, design.device.chip(), &code.assembly, code.text)?;
         }
         Ok(())
     })
 }
 
 pub fn emit(unit: &Unit) -> Result<()> {
-    let dump = Dump::new(unit, "binaries");
+    let dump = Dump::new(&unit.session, "binaries");
     let mut payloads = Vec::new();
     unit.each_function(|function| {
         let name = function.symbol()?;
@@ -67,35 +59,4 @@ fn update(unit: &Unit, change: impl Fn(Op, &mut Design) -> Result<()>) -> Result
         change(function, &mut design)?;
         write_design(function, &design)
     })
-}
-
-/// Files for the user to inspect, if a flag asks for them.
-struct Dump(Option<std::path::PathBuf>);
-
-impl Dump {
-    fn new(unit: &Unit, kind: &str) -> Dump {
-        Dump(unit.session.dump_directory(kind))
-    }
-
-    fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let Some(directory) = &self.0 else { return Ok(()) };
-        let path = directory.join(name.replace('/', "_"));
-        let written = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, bytes));
-        written.map_err(|cause| Error::new(format!("cannot write {}: {cause}", path.display())))
-    }
-
-    fn image(&self, payload: &Payload) -> Result<()> {
-        if self.0.is_none() {
-            return Ok(());
-        }
-        self.write(&format!("{}.pdi", payload.name), &payload.cold_image())?;
-        if payload.sequence.tensors.iter().flat_map(|tensor| &tensor.dims).any(|dim| dim.size.constant().is_none()) {
-            log::warn!("{} has no instruction stream to dump: its sizes are known only at run time", payload.name);
-            return Ok(());
-        }
-        // What is left for push constants to say is where tensors start, and each has a buffer of its own here.
-        let launch = Launch::new(payload, &[0; MAX_PUSH_CONSTANTS], None).map_err(Error::new)?;
-        let instructions = Transaction::new(payload.device, launch.transfers).to_bytes();
-        self.write(&format!("{}.insts.bin", payload.name), &instructions)
-    }
 }

@@ -10,6 +10,8 @@ mod test;
 mod tile_and_pack;
 mod unit;
 
+use std::sync::Arc;
+
 use melior::ContextRef;
 use melior::ir::OperationRef;
 use melior::ir::r#type::TypeId;
@@ -20,6 +22,7 @@ use crate::error::Result;
 use crate::host::bridge::diagnosed;
 use crate::ir;
 use crate::mlir::{Context, Op};
+use crate::outputs::Journal;
 use crate::session::Session;
 
 pub const PIPELINE: &str = "iree-amdaie-pipeline";
@@ -123,15 +126,25 @@ impl Pass {
     pub fn create(&'static self) -> melior::pass::Pass {
         // SAFETY: a type id is any unique address that is 8-aligned, as each row of the table is.
         let id = unsafe { TypeId::from_raw(mlir_sys::mlirTypeIDCreate(std::ptr::from_ref(self).cast())) };
-        create_external(self, id, self.name, self.name, self.description, "", &[])
+        create_external(Instance { pass: self, journal: None }, id, self.name, self.name, self.description, "", &[])
     }
 }
 
-impl<'c> RunExternalPass<'c> for &'static Pass {
+/// A pass in one of the host's pipelines.
+#[derive(Clone)]
+struct Instance {
+    pass: &'static Pass,
+    /// Held for as long as the pipeline exists.
+    journal: Option<Arc<Journal>>,
+}
+
+impl<'c> RunExternalPass<'c> for Instance {
     fn initialize(&mut self, context: ContextRef<'c>) {
-        // `iree-compile` loads what its backends depend on. `iree-opt` loads only what its input mentions.
         let context = Context::from(context);
-        if Session::of(context).is_ok_and(|session| !session.is_active()) {
+        let Ok(session) = Session::of(context) else { return };
+        self.journal = Some(session.outputs.journal(context));
+        // `iree-compile` loads what its backends depend on. `iree-opt` loads only what its input mentions.
+        if !session.is_active() {
             context.get().load_all_available_dialects();
         }
     }
@@ -141,10 +154,10 @@ impl<'c> RunExternalPass<'c> for &'static Pass {
         let root = unsafe { Op::at(root.to_raw().ptr as usize) };
         let mut place = root;
         let outcome = crate::error::guard(|| {
-            let units = if self.name == PREPARE { Unit::program } else { Unit::all };
+            let units = if self.pass.name == PREPARE { Unit::program } else { Unit::all };
             units(root, Runner::new(pass))?.iter().try_for_each(|unit| {
                 place = unit.module;
-                (self.run)(unit)
+                (self.pass.run)(unit)
             })
         });
         if diagnosed(root.context(), || outcome.map_err(|error| error.at(place))).is_none() {

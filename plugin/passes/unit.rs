@@ -55,8 +55,11 @@ impl<'c> Unit<'c> {
         Ok(units)
     }
 
-    /// The whole program, if one of its devices has amd-aie among its targets.
+    /// Begins the report, and gives the whole program if one of its devices has amd-aie among its targets.
     pub fn program(root: Op<'c>, runner: Runner) -> Result<Vec<Unit<'c>>> {
+        let session = Session::of(root.context())?;
+        let settings = session.settings();
+        session.report.begin(&settings)?;
         let target = format!("#hal.executable.target<\"{BACKEND}\"");
         let is_device = |global: &Op| global.attr("type").is_some_and(|of| of.to_string() == "!hal.device");
         let devices = root.children_named("util.global").into_iter().filter(is_device);
@@ -64,8 +67,6 @@ impl<'c> Unit<'c> {
         {
             return Ok(Vec::new());
         }
-        let session = Session::of(root.context())?;
-        let settings = session.settings();
         Ok(vec![Unit { variant: None, module: root, options: Options::parse(&settings)?, settings, session, runner }])
     }
 

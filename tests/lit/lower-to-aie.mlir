@@ -30,3 +30,7 @@
 // CHECK:        %[[MACS:.+]] = arith.constant 65536 : index
 // CHECK-NEXT:   "aie.macs"(%[[MACS]])
 // CHECK:      {device = "npu1_1col_1row"}
+
+// RUN: iree-opt %S/Inputs/matmul.mlir %tiled | sed '0,/linalg.pack/{//d}' \
+// RUN:   | not iree-opt --iree-amdaie-lower-to-aie 2>&1 | FileCheck %s --check-prefix=UNFILLED
+// UNFILLED: <stdin>:{{[0-9:]+}} error: a memory tile has a buffer that is never filled

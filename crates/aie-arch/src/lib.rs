@@ -22,4 +22,4 @@ pub use register::{
 };
 pub use switch::{Bundle, MasterConfig, Port, ShimMux, SlaveConfig, SlotConfig};
 pub use tile::{Limits, Tile, TileKind};
-pub use units::{Bytes, Cycles, Words};
+pub use units::{Bytes, Cycles, WORD_BYTES, Words};

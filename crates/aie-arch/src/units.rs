@@ -6,6 +6,8 @@ use std::ops::{Add, AddAssign, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
+pub const WORD_BYTES: u32 = 4;
+
 macro_rules! unit {
     ($(#[$doc:meta])* $name:ident($number:ty), $plural:literal) => {
         $(#[$doc])*
@@ -72,12 +74,12 @@ unit!(
 impl Bytes {
     /// The same size in words, if it is a whole number of them.
     pub const fn to_words(self) -> Option<Words> {
-        if self.0.is_multiple_of(4) { Some(Words(self.0 / 4)) } else { None }
+        if self.0.is_multiple_of(WORD_BYTES) { Some(Words(self.0 / WORD_BYTES)) } else { None }
     }
 }
 
 impl Words {
     pub const fn to_bytes(self) -> Bytes {
-        Bytes(self.0 * 4)
+        Bytes(self.0 * WORD_BYTES)
     }
 }

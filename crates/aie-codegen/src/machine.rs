@@ -57,7 +57,7 @@ pub struct Machine {
 impl Machine {
     pub fn of(chip: Chip) -> Result<&'static Machine, Unsupported> {
         static MACHINES: [OnceLock<Machine>; 2] = [OnceLock::new(), OnceLock::new()];
-        let isa = Isa::of(chip).map_err(|error| Unsupported(error.0))?;
+        let isa = Isa::of(chip);
         let (cell, facts) = match chip {
             Chip::Aie2 => (&MACHINES[0], AIE2),
             Chip::Aie2p => (&MACHINES[1], AIE2P),

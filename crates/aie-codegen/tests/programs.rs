@@ -31,7 +31,7 @@ fn program(chip: Chip, steps: Vec<Step<Slots, u8>>) -> Program {
 /// The first 16 KiB of memory as 16-bit words, which start as their own indices, after the steps.
 fn run(chip: Chip, steps: Vec<Step<Slots, u8>>) -> Vec<u16> {
     let code = compile(&program(chip, steps), chip, Options::default()).unwrap();
-    let mut core = Harness::new(Isa::of(chip).unwrap(), &code.text);
+    let mut core = Harness::new(Isa::of(chip), &code.text);
     core.write(Harness::DATA, &(0..0x2000).flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
     assert!(matches!(core.run(1_000_000).unwrap(), Stop::Done), "{}", code.assembly);
     aie_grounding::emitted_program(chip, &code.text, &core.core);

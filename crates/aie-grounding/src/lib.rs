@@ -18,7 +18,7 @@ pub use page::page;
 
 /// Requires that the forms in a compiled program, and the modes that `core` ran it in, are listed.
 pub fn emitted_program(chip: Chip, program: &[u8], core: &Core) {
-    let isa = Isa::of(chip).expect("a compiled chip has a table");
+    let isa = Isa::of(chip);
     let (mut items, mut rest) = (executed(chip, &core.coverage()), program);
     while let Ok(bundle) = isa.decode(rest) {
         items.extend(bundle.insts.iter().map(|inst| Item::new(chip, Kind::Form, inst.form().name)));

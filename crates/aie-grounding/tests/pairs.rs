@@ -27,7 +27,7 @@ fn check(chip: Chip, name: &str) {
             .write_all(format!("skipped: AMDAIE_FOREIGN_DIR names no folder with pairs/{name}\n").as_bytes())
             .unwrap();
     };
-    let isa = Isa::of(chip).unwrap();
+    let isa = Isa::of(chip);
     let (mut pairs, mut forms) = (0, BTreeSet::new());
     for file in files {
         for (bytes, text) in std::fs::read_to_string(file.unwrap().path()).unwrap().lines().filter_map(pair) {

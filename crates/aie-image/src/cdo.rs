@@ -11,8 +11,9 @@ const OLD_MAGIC: u32 = u32::from_be_bytes(*b"XLNX");
 const VERSION: u32 = 0x200;
 /// An argument count that says that the real one follows.
 const LONG: usize = 0xff;
-/// The most words that one fill may expand to: a tile's whole address space.
-const MAX_FILL: u32 = 1 << 18;
+/// The most words that an image may expand to, ten times the memory of the largest array. A fill is short, and
+/// partitions can share a CDO, so a file's size is no bound.
+const MAX_WORDS: usize = 1 << 24;
 
 const END: u32 = 0x100;
 const POLL: u32 = 0x101;
@@ -52,19 +53,34 @@ pub fn write(writes: &[Write]) -> Vec<u8> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
-    read_part(Reader::new(bytes))
+    read_part(Reader::new(bytes), &mut Allowance::default())
 }
 
 pub(crate) fn is_cdo(bytes: &[u8]) -> bool {
     matches!(Reader::new(bytes).words_at(0, "the CDO header"), Ok([_, MAGIC | OLD_MAGIC]))
 }
 
-pub(crate) fn read_part(cdo: Reader) -> Result<Vec<Op>, FormatError> {
+/// The words that an image has expanded to so far.
+#[derive(Default)]
+pub(crate) struct Allowance(usize);
+
+impl Allowance {
+    fn spend(&mut self, words: usize, part: Reader, at: usize) -> Result<(), FormatError> {
+        self.0 += words;
+        if self.0 > MAX_WORDS {
+            return Err(part.error(at, format_args!("the image expands to more than {MAX_WORDS} words")));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn read_part(cdo: Reader, allowance: &mut Allowance) -> Result<Vec<Op>, FormatError> {
     if !is_cdo(cdo.bytes()) {
         return Err(cdo.error(0, "expected a CDO header"));
     }
     let [_, _, _, length, _] = cdo.checked_header::<HEADER_WORDS>(0, "the CDO header")?;
     let body = cdo.part(4 * HEADER_WORDS, 4 * length as usize, "the CDO")?;
+    allowance.spend(length as usize, cdo, 0)?;
     let (mut ops, mut at) = (Vec::new(), 0);
     while at < body.bytes().len() {
         let [command] = body.words_at(at, "a CDO command")?;
@@ -87,7 +103,8 @@ pub(crate) fn read_part(cdo: Reader) -> Result<Vec<Op>, FormatError> {
             (BLOCK_WRITE, [high, low, words @ ..]) => {
                 Some(Write::Block { address: wide(*high, *low)?, words: words.to_vec() }.into())
             }
-            (FILL, &[high, low, count @ ..=MAX_FILL, value]) => {
+            (FILL, &[high, low, count, value]) => {
+                allowance.spend(count as usize, body, at)?;
                 Some(Write::Block { address: wide(high, low)?, words: vec![value; count as usize] }.into())
             }
             (POLL, &[address, mask, value, ..]) => Some(Op::Poll { address, value, mask }),

@@ -15,20 +15,11 @@ const FLAGS_AT: usize = 36;
 const FLAGS: [u32; 2] = [2, 3];
 const ALIGNMENT: usize = 16;
 
-/// Bytes that are in place before the core starts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Segment {
-    /// As the core sees it.
-    pub address: u32,
-    pub bytes: Vec<u8>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CoreElf {
     pub chip: Chip,
     /// Program memory from its start.
     pub program: Vec<u8>,
-    pub data: Vec<Segment>,
 }
 
 impl CoreElf {
@@ -37,20 +28,13 @@ impl CoreElf {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let text = (".text", 0, &self.program, elf::PF_X, elf::SHF_EXECINSTR);
-        let data =
-            self.data.iter().map(|segment| (".data", segment.address, &segment.bytes, elf::PF_W, elf::SHF_WRITE));
-        let segments: Vec<_> = std::iter::once(text).chain(data).collect();
-
         let mut out = Vec::new();
         let mut writer = Writer::new(Endianness::Little, false, &mut out);
         writer.reserve_file_header();
-        writer.reserve_program_headers(segments.len() as u32);
-        let mut places = Vec::new();
-        for (name, _, bytes, ..) in &segments {
-            writer.reserve_section_index();
-            places.push((writer.add_section_name(name.as_bytes()), writer.reserve(bytes.len(), ALIGNMENT) as u64));
-        }
+        writer.reserve_program_headers(1);
+        writer.reserve_section_index();
+        let name = writer.add_section_name(b".text");
+        let (offset, size) = (writer.reserve(self.program.len(), ALIGNMENT) as u64, self.program.len() as u64);
         writer.reserve_shstrtab_section_index();
         writer.reserve_shstrtab();
         writer.reserve_section_headers();
@@ -60,42 +44,37 @@ impl CoreElf {
             FileHeader { os_abi: 0, abi_version: 0, e_type: elf::ET_EXEC, e_machine: MACHINE, e_entry: 0, e_flags };
         writer.write_file_header(&header).expect("a vector can always grow");
         writer.write_align_program_headers();
-        for (&(_, address, bytes, flags, _), &(_, offset)) in segments.iter().zip(&places) {
-            writer.write_program_header(&ProgramHeader {
-                p_type: elf::PT_LOAD,
-                p_flags: elf::PF_R | flags,
-                p_offset: offset,
-                p_vaddr: address.into(),
-                p_paddr: address.into(),
-                p_filesz: bytes.len() as u64,
-                p_memsz: bytes.len() as u64,
-                p_align: 1,
-            });
-        }
-        for (_, _, bytes, ..) in &segments {
-            writer.write_align(ALIGNMENT);
-            writer.write(bytes);
-        }
+        writer.write_program_header(&ProgramHeader {
+            p_type: elf::PT_LOAD,
+            p_flags: elf::PF_R | elf::PF_X,
+            p_offset: offset,
+            p_vaddr: 0,
+            p_paddr: 0,
+            p_filesz: size,
+            p_memsz: size,
+            p_align: 1,
+        });
+        writer.write_align(ALIGNMENT);
+        writer.write(&self.program);
         writer.write_shstrtab();
         writer.write_null_section_header();
-        for (&(_, address, bytes, _, flags), &(name, offset)) in segments.iter().zip(&places) {
-            writer.write_section_header(&SectionHeader {
-                name: Some(name),
-                sh_type: elf::SHT_PROGBITS,
-                sh_flags: (elf::SHF_ALLOC | flags).into(),
-                sh_addr: address.into(),
-                sh_offset: offset,
-                sh_size: bytes.len() as u64,
-                sh_link: 0,
-                sh_info: 0,
-                sh_addralign: 1,
-                sh_entsize: 0,
-            });
-        }
+        writer.write_section_header(&SectionHeader {
+            name: Some(name),
+            sh_type: elf::SHT_PROGBITS,
+            sh_flags: (elf::SHF_ALLOC | elf::SHF_EXECINSTR).into(),
+            sh_addr: 0,
+            sh_offset: offset,
+            sh_size: size,
+            sh_link: 0,
+            sh_info: 0,
+            sh_addralign: 1,
+            sh_entsize: 0,
+        });
         writer.write_shstrtab_section_header();
         out
     }
 
+    /// Leaves out any data.
     pub fn read(bytes: &[u8]) -> Result<CoreElf, FormatError> {
         let file = Reader::new(bytes);
         let header = elf::FileHeader32::<LittleEndian>::parse(bytes).map_err(|error| file.error(0, error))?;
@@ -108,15 +87,12 @@ impl CoreElf {
         let table_at = header.e_phoff(LittleEndian) as usize;
         let segments = header.program_headers(LittleEndian, bytes).map_err(|error| file.error(table_at, error))?;
 
-        let mut core = CoreElf { chip, program: Vec::new(), data: Vec::new() };
-        for segment in segments.iter().filter(|segment| segment.p_type(LittleEndian) == elf::PT_LOAD) {
+        let mut core = CoreElf { chip, program: Vec::new() };
+        let loaded = segments.iter().filter(|segment| segment.p_type(LittleEndian) == elf::PT_LOAD);
+        for segment in loaded.filter(|segment| segment.p_flags(LittleEndian) & elf::PF_X != 0) {
             let (at, length) = segment.file_range(LittleEndian);
             let contents = file.part(at as usize, length as usize, "an ELF segment")?;
             let address = segment.p_paddr(LittleEndian);
-            if segment.p_flags(LittleEndian) & elf::PF_X == 0 {
-                core.data.push(Segment { address, bytes: contents.bytes().to_vec() });
-                continue;
-            }
             let span = address as usize..address as usize + length as usize;
             if span.end > aie_arch::TileKind::Core.limits().program_memory.0 as usize {
                 return Err(contents.error(0, "a segment lies outside program memory"));

@@ -77,7 +77,7 @@ pub(crate) fn read_part(pdi: Reader) -> Result<Vec<Op>, FormatError> {
     for index in 0..images {
         pdi.checked_header::<IMAGE_WORDS>(4 * (image_at + index * IMAGE_WORDS), "a PDI image header")?;
     }
-    let mut ops = Vec::new();
+    let (mut ops, mut allowance) = (Vec::new(), cdo::Allowance::default());
     for index in 0..partitions {
         let at = 4 * (partition_at + index * PARTITION_WORDS);
         if pdi.words_at::<PARTITION_WORDS>(at, "a PDI partition header")?[REWRITTEN_MARK] != 0 {
@@ -86,7 +86,7 @@ pub(crate) fn read_part(pdi: Reader) -> Result<Vec<Op>, FormatError> {
         }
         let partition = pdi.checked_header::<PARTITION_WORDS>(at, "a PDI partition header")?;
         let (length, cdo_at) = (partition[2] as usize, partition[8] as usize);
-        ops.extend(cdo::read_part(pdi.part(4 * cdo_at, 4 * length, "a PDI partition")?)?);
+        ops.extend(cdo::read_part(pdi.part(4 * cdo_at, 4 * length, "a PDI partition")?, &mut allowance)?);
     }
     Ok(ops)
 }

@@ -1,6 +1,7 @@
 //! Instruction streams: the transaction that the firmware runs at each launch.
 
 use aie_arch::{Channel, Chip, Device, Direction, Tile};
+use encoding_rs::{Encoding, UTF_8};
 
 use crate::reader::{Reader, to_bytes};
 use crate::{FormatError, Op, Patch, Sync, Write};
@@ -64,11 +65,12 @@ impl Transaction {
 
     /// Reads a stream, either binary or as text with one hexadecimal word a line.
     ///
-    /// In text, the offset of a malformed line counts the text's bytes, and any other offset the stream's.
+    /// In text, the offset of a malformed line counts the text's bytes as UTF-8, and any other offset the stream's.
     pub fn read(bytes: &[u8]) -> Result<Transaction, FormatError> {
         // A binary stream starts with its major version, which is no printable character.
-        if bytes.first().is_some_and(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
-            read_binary(Reader::new(&from_hex(bytes)?))
+        let is_printable = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+        if bytes.first().is_some_and(is_printable) || Encoding::for_bom(bytes).is_some() {
+            read_binary(Reader::new(&from_hex(&UTF_8.decode(bytes).0)?))
         } else {
             read_binary(Reader::new(bytes))
         }
@@ -98,15 +100,14 @@ fn encode(op: &Op, out: &mut Vec<u32>) {
     }
 }
 
-fn from_hex(text: &[u8]) -> Result<Vec<u8>, FormatError> {
+fn from_hex(text: &str) -> Result<Vec<u8>, FormatError> {
     let (mut words, mut at) = (Vec::new(), 0);
-    for (index, line) in text.split(|&byte| byte == b'\n').enumerate() {
-        let digits = line.trim_ascii();
-        if !digits.is_empty() {
-            let digits = digits.strip_prefix(b"0x").or(digits.strip_prefix(b"0X")).unwrap_or(digits);
-            let word = str::from_utf8(digits).ok().and_then(|digits| u32::from_str_radix(digits, 16).ok());
-            let error = || Reader::new(text).error(at, format_args!("line {} is not a hexadecimal word", index + 1));
-            words.push(word.ok_or_else(error)?);
+    for (number, line) in (1..).zip(text.split('\n')) {
+        // Splitting again takes a bare carriage return as a line's end too.
+        for word in line.split_whitespace() {
+            let digits = word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word);
+            let error = |_| FormatError { offset: at, message: format!("line {number} is not a hexadecimal word") };
+            words.push(u32::from_str_radix(digits, 16).map_err(error)?);
         }
         at += line.len() + 1;
     }

@@ -1,9 +1,9 @@
 //! Each format reads back what it wrote, and refuses damage by naming an offset.
 
 use aie_arch::{Channel, Chip, Device, Tile};
-use aie_image::elf::{CoreElf, Segment};
+use aie_image::elf::CoreElf;
 use aie_image::payload::{Counter, Expr, Operator};
-use aie_image::{Image, Op, Patch, Sync, Transaction, Write, pdi};
+use aie_image::{Image, Op, Patch, Sync, Transaction, Write, cdo, pdi};
 
 fn writes() -> Vec<Write> {
     vec![
@@ -67,8 +67,14 @@ fn transactions_round_trip_as_binary_and_as_text() {
     let words = || bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
     let unix: String = words().map(|word| format!("{word:08x}\n")).collect();
     let windows: String = words().map(|word| format!("{word:08X}\r\n")).collect();
-    assert_eq!(Transaction::read(unix.as_bytes()).unwrap(), transaction());
-    assert_eq!(Transaction::read(windows.as_bytes()).unwrap(), transaction());
+    let marked = format!("\u{feff}{windows}");
+    let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+    let texts = [&unix, &windows, &marked, &unix.replace('\n', "\r"), &unix.replace('\n', " \n\n")];
+    for text in
+        texts.map(|text| text.clone().into_bytes()).into_iter().chain([u16::to_le_bytes, u16::to_be_bytes].map(utf16))
+    {
+        assert_eq!(Transaction::read(&text).unwrap(), transaction());
+    }
     let error = Transaction::read(b"06030100\r\nnonsense\r\n").unwrap_err();
     assert_eq!(error.to_string(), "at offset 0xa: line 2 is not a hexadecimal word");
 }
@@ -83,10 +89,9 @@ fn compact_transactions_are_read() {
 
 #[test]
 fn core_elves_round_trip() {
-    let data = vec![Segment { address: 0x7_0400, bytes: vec![9; 5] }];
-    let core = CoreElf { chip: Chip::Aie2p, program: (0..50).collect(), data };
+    let core = CoreElf { chip: Chip::Aie2p, program: (0..50).collect() };
     assert_eq!(CoreElf::read(&core.to_bytes()).unwrap(), core);
-    assert!(CoreElf::read(&core.to_bytes()[..140]).unwrap_err().to_string().contains("an ELF segment is cut short"));
+    assert!(CoreElf::read(&core.to_bytes()[..120]).unwrap_err().to_string().contains("an ELF segment is cut short"));
 }
 
 #[test]
@@ -121,4 +126,12 @@ fn stored_expressions_keep_their_codes() {
         let expected = Expr::binary(operator, Expr::Push(5), Expr::from(Counter(7)) + -2);
         assert_eq!(postcard::from_bytes(&[5, 1, 5, 2, 7, 0, 3, 3, 0, 3, code]), Ok(expected));
     }
+}
+
+#[test]
+fn a_small_image_cannot_expand_without_bound() {
+    // A block of two words becomes a fill, which has as many arguments.
+    let mut image = cdo::write(&vec![Write::Block { address: 0, words: vec![1 << 18, 7] }; 100]);
+    image.as_chunks_mut().0.iter_mut().filter(|word| **word == [5, 1, 4, 0]).for_each(|word| word[0] = 0xc);
+    assert!(Image::read(&image).unwrap_err().message.contains("expands to more than"));
 }

@@ -6,9 +6,12 @@ use crate::Error;
 
 pub(crate) type Labels<'a> = HashMap<&'a str, i64>;
 
+/// Of signs and parentheses, each of which takes a frame of the stack.
+const MAX_DEPTH: usize = 64;
+
 /// Evaluates `text`, which holds no spaces.
 pub(crate) fn evaluate(text: &str, labels: &Labels) -> Result<i64, Error> {
-    let mut parser = Parser { rest: text, labels };
+    let mut parser = Parser { rest: text, labels, depth: 0 };
     let value = parser.sum().filter(|_| parser.rest.is_empty());
     value.ok_or_else(|| Error(format!("`{text}` is not a number, a known label or arithmetic on them")))
 }
@@ -16,11 +19,19 @@ pub(crate) fn evaluate(text: &str, labels: &Labels) -> Result<i64, Error> {
 struct Parser<'a> {
     rest: &'a str,
     labels: &'a Labels<'a>,
+    depth: usize,
 }
 
 impl Parser<'_> {
     fn take(&mut self, symbol: char) -> bool {
         self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn nested(&mut self, parse: fn(&mut Self) -> Option<i64>) -> Option<i64> {
+        self.depth += 1;
+        let value = if self.depth <= MAX_DEPTH { parse(self) } else { None };
+        self.depth -= 1;
+        value
     }
 
     fn sum(&mut self) -> Option<i64> {
@@ -51,10 +62,10 @@ impl Parser<'_> {
 
     fn atom(&mut self) -> Option<i64> {
         if self.take('-') {
-            return self.atom()?.checked_neg();
+            return self.nested(Self::atom)?.checked_neg();
         }
         if self.take('(') {
-            return self.sum().filter(|_| self.take(')'));
+            return self.nested(Self::sum).filter(|_| self.take(')'));
         }
         let (word, rest) = self.rest.split_at(self.rest.find(['+', '-', '*', '/', ')']).unwrap_or(self.rest.len()));
         self.rest = rest;

@@ -90,10 +90,10 @@ impl Isa {
         &AIE2P
     }
 
-    pub fn of(chip: Chip) -> Result<&'static Isa, Error> {
+    pub fn of(chip: Chip) -> &'static Isa {
         match chip {
-            Chip::Aie2 => Ok(&AIE2),
-            Chip::Aie2p => Ok(&AIE2P),
+            Chip::Aie2 => &AIE2,
+            Chip::Aie2p => &AIE2P,
         }
     }
 

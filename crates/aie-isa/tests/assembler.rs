@@ -23,6 +23,7 @@ fn errors_name_the_line_and_the_cause() {
     assert!(error("j #nowhere").contains("`nowhere` is not a number, a known label"));
     assert!(error("add r0, p0, r1").contains("the forms are `add r, r, imm`"));
     assert!(error("movxm r0, #1; add r1, r1, #1").contains("no bundle"));
+    assert!(error(&format!("j #{}", "-(".repeat(1 << 20))).contains("is not a number"));
     assert!(error("a: nop\na: nop").contains("defined twice"));
 }
 

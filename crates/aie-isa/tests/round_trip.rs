@@ -4,7 +4,7 @@ use aie_isa::{Chip, Form, Inst, Isa, Operand, OperandKind};
 use proptest::prelude::*;
 
 fn tables() -> impl Iterator<Item = &'static Isa> {
-    [Chip::Aie2, Chip::Aie2p].into_iter().filter_map(|chip| Isa::of(chip).ok())
+    [Chip::Aie2, Chip::Aie2p].into_iter().map(Isa::of)
 }
 
 /// Operands with one role draw the same pick, so tied operands agree.

@@ -6,6 +6,7 @@ use std::slice;
 
 use aie_image::payload::{LaunchBuffer, Source};
 use aie_sim::HostBuffer;
+use anyhow::Result;
 
 /// Bindings may overlap each other, and other dispatches may be writing elsewhere in them, so they stay addresses.
 /// Only a tensor's own range ever becomes a slice.
@@ -31,20 +32,20 @@ impl Bindings<'_> {
     ///
     /// # Safety
     /// `buffers` were laid out for these bindings, so one that is used in place overlaps no other that is written.
-    pub unsafe fn lend<T, E>(
+    pub unsafe fn lend<T>(
         &self,
         buffers: &[LaunchBuffer],
-        run: impl FnOnce(&mut [HostBuffer]) -> Result<T, E>,
-    ) -> Result<T, E> {
+        run: impl FnOnce(&mut [HostBuffer]) -> Result<T>,
+    ) -> Result<T> {
         let stage = |buffer: &LaunchBuffer| {
             let staging = buffer.staging.as_ref()?;
             if buffer.written {
-                return Some(vec![0; staging.copy_bytes]);
+                return Some(staging.empty_copy());
             }
             // SAFETY: nothing is borrowed for writing yet.
             Some(staging.stage_in(unsafe { self.read(buffer) }))
         };
-        let mut copies: Vec<Option<Vec<u8>>> = buffers.iter().map(stage).collect();
+        let mut copies = buffers.iter().map(stage).map(Option::transpose).collect::<Result<Vec<_>, _>>()?;
         let lent = buffers.iter().zip(&mut copies).map(|(buffer, copy)| match (copy, buffer.written) {
             (Some(copy), true) => HostBuffer::Writable(copy),
             (Some(copy), false) => HostBuffer::ReadOnly(copy),

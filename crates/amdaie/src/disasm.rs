@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use aie_arch::{Chip, Descriptor, Device, MasterConfig, Register, Task, Tile, TileKind};
 use aie_image::elf::CoreElf;
-use aie_image::{Image, Op, Transaction, Write};
+use aie_image::{Image, Op, Sync, Transaction, Write};
 use aie_isa::Isa;
 use anyhow::{Context, Result};
 
@@ -29,7 +29,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn list(bytes: &[u8], chip: Option<Chip>) -> Result<String> {
     if CoreElf::is_elf(bytes) {
         let core = CoreElf::read(bytes)?;
-        return Ok(Isa::of(core.chip)?.disassemble(&core.program));
+        return Ok(Isa::of(core.chip).disassemble(&core.program));
     }
     let (ops, chip) = if Image::is_image(bytes) {
         (Image::read(bytes)?.ops, chip)
@@ -48,7 +48,7 @@ fn list(bytes: &[u8], chip: Option<Chip>) -> Result<String> {
     }
     let mut out = String::new();
     for (program, places) in &programs {
-        let isa = chip.map_or_else(|| best_fitting_isa(program), |chip| Ok(Isa::of(chip)?))?;
+        let isa = chip.map_or_else(|| best_fitting_isa(program), Isa::of);
         writeln!(out, "// {} bytes of {} code for core {}", program.len(), isa.chip.npu_name(), places.join(", "))?;
         writeln!(out, "{}", isa.disassemble(program))?;
     }
@@ -60,7 +60,7 @@ fn list(bytes: &[u8], chip: Option<Chip>) -> Result<String> {
 }
 
 /// The instruction set that decodes the longest start of `program`.
-fn best_fitting_isa(program: &[u8]) -> Result<&'static Isa> {
+fn best_fitting_isa(program: &[u8]) -> &'static Isa {
     let decoded = |isa: &&'static Isa| {
         let mut at = 0;
         while let Some(Ok(bundle)) = program.get(at..).map(|rest| isa.decode(rest)) {
@@ -68,8 +68,7 @@ fn best_fitting_isa(program: &[u8]) -> Result<&'static Isa> {
         }
         at
     };
-    let isas = Chip::ALL.into_iter().rev().filter_map(|chip| Isa::of(chip).ok());
-    isas.max_by_key(decoded).context("no instruction set is available")
+    Chip::ALL.into_iter().rev().map(Isa::of).max_by_key(decoded).expect("there is a chip")
 }
 
 fn register_name(address: u32) -> String {
@@ -98,9 +97,9 @@ fn describe(op: &Op) -> String {
         Op::Poll { address, value, mask } => {
             format!("poll   {} for {value:#x} under mask {mask:#x}", register_name(address))
         }
-        Op::Sync(sync) => {
-            let tiles: Vec<String> = sync.tiles().map(|tile| tile.to_string()).collect();
-            format!("wait   for a token from {} of {}", sync.channel, tiles.join(", "))
+        Op::Sync(Sync { tile, channel, columns: 1, rows: 1 }) => format!("wait   for a token from {channel} of {tile}"),
+        Op::Sync(Sync { tile, channel, columns, rows }) => {
+            format!("wait   for a token from {channel} in {columns} columns and {rows} rows from {tile}")
         }
         Op::Patch(patch) => {
             format!("patch  {} = buffer {} + {:#x}", register_name(patch.address), patch.buffer, patch.offset)

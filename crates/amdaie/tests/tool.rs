@@ -108,7 +108,7 @@ fn disasm_lists_each_kind_of_file() {
     let folder = Folder::new();
     folder.check("disasm copy.pdi", true, &["core (0, 2)", "movxm r3, #1234", "switch master north 0", "from south 3"]);
     folder.check("disasm copy.bin", true, &["descriptor 1: 2 words at 0x0", "token from S2MM 0 of shim (0, 0)"]);
-    folder.write("core.elf", CoreElf { chip: Device::NPU1.chip(), program: program(), data: Vec::new() }.to_bytes());
+    folder.write("core.elf", CoreElf { chip: Device::NPU1.chip(), program: program() }.to_bytes());
     folder.check("disasm core.elf", true, &["movxm r3, #1234"]);
     folder.write("short.bin", &folder.read("copy.bin")[..40]);
     folder.check("disasm short.bin", false, &["at offset 0x20"]);

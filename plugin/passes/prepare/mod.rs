@@ -4,6 +4,7 @@
 //! is done to a constant is done once, by IREE's constant evaluation.
 
 mod bytes;
+mod empty;
 mod precision;
 mod scalars;
 mod sum;
@@ -38,6 +39,7 @@ pub fn run(unit: &Unit) -> Result<()> {
     let functions = unit.module.children().into_iter().filter(|op| !op.name().ends_with(".executable"));
     let functions: Vec<Op> = functions.collect();
     for &function in &functions {
+        empty::skip_empty_loops(function);
         for (calls_for, passes) in DECOMPOSITIONS {
             if function.walk().iter().any(|op| calls_for(op.name())) {
                 unit.runner.run(function, &format!("{passes}, canonicalize"))?;

@@ -114,3 +114,23 @@ func.func @f(%a: memref<8xi32>) {
   memref.copy %a, %a : memref<8xi32> to memref<8xi32>
   return
 }
+
+// -----
+
+func.func @f() {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  // expected-error @+1 {{run at least once}}
+  scf.for %i = %zero to %zero step %one {
+  }
+  return
+}
+
+// -----
+
+// expected-error @+1 {{must be computed from this dispatch's push constants}}
+func.func @f() attributes {amdaie.macs = [{Push = 7}]} {
+  %a = memref.alloc() : memref<8xi32, 2>
+  memref.copy %a, %a : memref<8xi32, 2> to memref<8xi32, 2>
+  return
+}

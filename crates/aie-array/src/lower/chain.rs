@@ -43,6 +43,9 @@ pub struct Chain {
 
 /// `one_pass` asks for a chain in which no slot outlives a pass, since only one side of a lock can count.
 pub fn compress(visits: Vec<(Visit, Pattern)>, one_pass: bool) -> Result<Chain, Unsupported> {
+    if visits.is_empty() {
+        unsupported!("a memory tile has a buffer that is never filled, or never emptied");
+    }
     let mut executions = Vec::new();
     for (visit, pattern) in fold(visits, Visit::eq, |_| true) {
         let (outer, spans) = pattern.split(TileKind::Memory);

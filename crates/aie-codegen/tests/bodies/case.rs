@@ -124,7 +124,7 @@ impl Case {
 
     pub fn run(&self, chip: Chip, data: &[Vec<u64>]) -> Outcome {
         let code = self.compile(chip).unwrap_or_else(|error| panic!("{error}: {self}"));
-        let mut core = Harness::new(Isa::of(chip).unwrap(), &code.text);
+        let mut core = Harness::new(Isa::of(chip), &code.text);
         let mut memory = vec![GUARD; SCRATCH.start as usize];
         let range =
             |access: &Access<Slots>| access.buffer[0] as usize..(access.buffer[0] + self.bytes(access)) as usize;

@@ -141,7 +141,7 @@ impl Case {
         let (program, compute, lengths) = self.program();
         let code =
             aie_codegen::compile(&program, self.chip, self.options).unwrap_or_else(|error| panic!("{error}: {self:?}"));
-        let mut core = Harness::new(Isa::of(self.chip).unwrap(), &code.text);
+        let mut core = Harness::new(Isa::of(self.chip), &code.text);
         let mut seed = 1;
         let unsigned = [self.product.lhs.unsigned, self.product.rhs.unsigned, false];
         let mut values: Vec<Vec<Vec<f64>>> = Vec::new();

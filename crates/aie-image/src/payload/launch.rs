@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::pattern::{Pattern, Span, coalesce, offsets, volume};
+use super::pattern::{Pattern, Span, WORD_BYTES, coalesce, offsets, volume};
 use super::tasks::{self, Move};
 use super::{Counter, Dim, Expr, Payload, PayloadError, Step, Storage, Tensor};
 use crate::Op;
@@ -11,7 +11,6 @@ use crate::Op;
 const MAX_STEPS: usize = 1 << 24;
 /// The largest buffer that a patched descriptor can address.
 const MAX_BUFFER_BYTES: i64 = 1 << 40;
-const WORD_BYTES: usize = 4;
 
 #[derive(Debug)]
 pub struct Launch<'a> {
@@ -54,6 +53,11 @@ pub struct Staging {
 impl Staging {
     /// `source` and `copy` have the same sizes, and strides in bytes.
     fn new(mut source: Vec<Span>, mut copy: Vec<Span>, element_bytes: i64, copy_bytes: i64) -> Staging {
+        // An empty tensor's strides are held to no range.
+        if volume(&source) == 0 {
+            source = vec![Span { size: 0, stride: 0 }];
+            copy = source.clone();
+        }
         let mut run_bytes = element_bytes;
         while let Some((a, b)) = source.last().zip(copy.last())
             && (a.size == 1 || (a.stride == run_bytes && b.stride == run_bytes))
@@ -63,7 +67,7 @@ impl Staging {
             copy.pop();
         }
         Staging {
-            copy_bytes: (copy_bytes as usize).next_multiple_of(WORD_BYTES),
+            copy_bytes: (copy_bytes as usize).next_multiple_of(WORD_BYTES as usize),
             run_bytes: run_bytes as usize,
             source,
             copy,
@@ -75,11 +79,19 @@ impl Staging {
         offsets(&self.source).zip(offsets(&self.copy)).map(move |(source, copy)| (run(source), run(copy)))
     }
 
+    /// A copy of zeros. Its size comes from a file, so a failure to allocate it must not end the process.
+    pub fn empty_copy(&self) -> Result<Vec<u8>, PayloadError> {
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(self.copy_bytes).map_err(|_| PayloadError::Memory(self.copy_bytes))?;
+        copy.resize(self.copy_bytes, 0);
+        Ok(copy)
+    }
+
     /// The copy of a tensor that the array reads, given the bytes of its [`Source`].
-    pub fn stage_in(&self, source: &[u8]) -> Vec<u8> {
-        let mut copy = vec![0; self.copy_bytes];
+    pub fn stage_in(&self, source: &[u8]) -> Result<Vec<u8>, PayloadError> {
+        let mut copy = self.empty_copy()?;
         self.runs().for_each(|(from, to)| copy[to].copy_from_slice(&source[from]));
-        copy
+        Ok(copy)
     }
 
     /// Stores a result's own elements, and leaves whatever lies between them alone.
@@ -155,6 +167,9 @@ impl<'a> Expansion<'a> {
 
     fn buffer(&self, tensor: &'a Tensor) -> Result<LaunchBuffer<'a>, String> {
         let element_bytes = i64::from(tensor.element_bytes);
+        if element_bytes == 0 {
+            return Err("its elements have no size".into());
+        }
         let spans = self.spans(&tensor.dims, element_bytes)?;
         let reach = if volume(&spans) == 0 {
             Some(0)
@@ -170,7 +185,11 @@ impl<'a> Expansion<'a> {
                 Source::Binding { ordinal: *ordinal, bytes: start..start + reach }
             }
         };
-        let has_gaps = volume(&spans).saturating_mul(element_bytes) < reach as i64;
+        let own_bytes = volume(&spans).saturating_mul(element_bytes);
+        if tensor.written && own_bytes > reach as i64 {
+            return Err("it is written, and its elements overlap".into());
+        }
+        let has_gaps = own_bytes < reach as i64;
         let mut staging = None;
         if let Some(shape) = &tensor.staged_shape {
             let (mut copy, mut bytes) = (spans.clone(), element_bytes);
@@ -217,7 +236,7 @@ impl<'a> Expansion<'a> {
                     && own.start < addresses[other].end
             };
             if buffer.staging.is_none()
-                && (!own.start.is_multiple_of(WORD_BYTES) || (0..addresses.len()).any(overwrites))
+                && (!own.start.is_multiple_of(WORD_BYTES as usize) || (0..addresses.len()).any(overwrites))
             {
                 let (element_bytes, length) = (i64::from(tensors[index].element_bytes), own.len() as i64);
                 let spans = if buffer.written { self.spans(&tensors[index].dims, element_bytes)? } else { Vec::new() };
@@ -234,7 +253,9 @@ impl<'a> Expansion<'a> {
         // For each open loop: where its body starts, and its count.
         let (mut open, mut moves, mut at): (Vec<(usize, i64)>, _, _) = (Vec::new(), Vec::new(), 0);
         for _ in 0..MAX_STEPS {
-            let Some(step) = sequence.steps.get(at) else { return Ok(moves) };
+            let Some(step) = sequence.steps.get(at) else {
+                return if open.is_empty() { Ok(moves) } else { Err("a loop has no end".into()) };
+            };
             at += 1;
             let is_skipped = open.last().is_some_and(|&(_, count)| count == 0);
             match step {
@@ -253,9 +274,8 @@ impl<'a> Expansion<'a> {
                         sequence.tensors.get(index).zip(buffers.get(index)).ok_or("a transfer has no tensor")?;
                     let (offset, spans) = (self.value(&transfer.offset)?, self.spans(&transfer.dims, 1)?);
                     let pattern = Pattern::of_elements(offset, &spans, tensor.element_bytes.into());
-                    let is_inside = |pattern: &Pattern| {
-                        pattern.end().is_some_and(|end| end <= (buffer.bytes() / WORD_BYTES) as i64)
-                    };
+                    let is_inside =
+                        |pattern: &Pattern| pattern.end().is_some_and(|end| end <= buffer.bytes() as i64 / WORD_BYTES);
                     let pattern = pattern
                         .filter(is_inside)
                         .ok_or_else(|| format!("a transfer leaves tensor {index}, or takes part of a word"))?;

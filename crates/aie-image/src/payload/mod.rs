@@ -120,6 +120,8 @@ pub enum PayloadError {
     Corrupt(String),
     #[error("cannot launch `{name}`: {cause}")]
     Launch { name: String, cause: String },
+    #[error("there is no memory for a tensor's padded copy of {0} bytes")]
+    Memory(usize),
 }
 
 impl Payload {

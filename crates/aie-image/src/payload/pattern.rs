@@ -17,7 +17,8 @@ pub struct Pattern {
     pub spans: Vec<Span>,
 }
 
-const WORD_BYTES: i64 = 4;
+/// In the type of a pattern's numbers.
+pub const WORD_BYTES: i64 = aie_arch::WORD_BYTES as i64;
 
 /// The same addresses in the fewest spans.
 pub fn coalesce(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
@@ -89,7 +90,8 @@ fn largest_divisor(number: i64, limit: i64) -> i64 {
     if number <= limit {
         return number;
     }
-    let pairs = (1..=number.isqrt()).filter(|small| number % small == 0).flat_map(|small| [small, number / small]);
+    let smaller = (1..=number.isqrt().min(limit)).filter(|small| number % small == 0);
+    let pairs = smaller.flat_map(|small| [small, number / small]);
     pairs.filter(|&divisor| divisor <= limit).max().unwrap_or(1)
 }
 

@@ -81,6 +81,9 @@ fn tasks(payload: &Payload, moves: Vec<Move>) -> Result<Vec<ShimTask>, String> {
 }
 
 pub fn schedule(payload: &Payload, moves: Vec<Move>) -> Result<Vec<Op>, String> {
+    if let Some(outside) = payload.channels.iter().find(|own| !payload.device.contains(Tile::shim(own.column))) {
+        return Err(format!("{} has no column {}", payload.device, outside.column));
+    }
     let tasks = tasks(payload, moves)?;
     let mut totals = vec![0; payload.channels.len()];
     tasks.iter().for_each(|task| totals[task.channel] += 1);

@@ -42,6 +42,11 @@ pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Option
                 "block {m}x{n}x{k} does not fit a memory tile of {}; drop --iree-amdaie-memory-tile to let the planner choose",
                 options.device
             ),
+            None if options.stack_size > 0 => unsupported!(
+                "no tile of the work fits a core of {} beside a stack of {} bytes; lower --iree-amdaie-stack-size",
+                options.device,
+                options.stack_size
+            ),
             None => unsupported!("no tile of the work fits the memory of a core of {}", options.device),
         }
     }

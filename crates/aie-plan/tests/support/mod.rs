@@ -58,7 +58,7 @@ impl Array {
                 Source::Binding { ordinal, bytes } => &bindings[*ordinal as usize][bytes.clone()],
                 Source::Constant(data) => data,
             };
-            buffer.staging.as_ref().map_or(source.to_vec(), |staging| staging.stage_in(source))
+            buffer.staging.as_ref().map_or(source.to_vec(), |staging| staging.stage_in(source).unwrap())
         };
         let mut copies: Vec<Vec<u8>> = launch.buffers.iter().map(copy).collect();
         let mut buffers: Vec<HostBuffer> = copies.iter_mut().map(|copy| HostBuffer::Writable(copy)).collect();

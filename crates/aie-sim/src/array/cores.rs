@@ -51,7 +51,7 @@ impl Array {
     }
 
     fn core(&mut self, tile: Tile) -> Result<&mut Core, String> {
-        let isa = Isa::of(self.chip).map_err(|error| error.to_string())?;
+        let isa = Isa::of(self.chip);
         let new = if self.checker.is_some() { Core::new } else { Core::unchecked };
         let slot = self.slot(tile);
         if slot.in_turn {
