@@ -62,7 +62,7 @@ class Graph:
         return self.define(f"tensor.dim {self.inputs[0].name}, {first} : {self.inputs[0].type}")
 
     def fill(self, shape, element, value=0):
-        scalar = self.define(f"arith.constant {float(value) if element == 'f32' else value} : {element}")
+        scalar = self.define(f"arith.constant {value if element[0] == 'i' else float(value)} : {element}")
         empty = self.empty(shape, element)
         return self.op(f"linalg.fill ins({scalar} : {element}) outs({empty.name} : {empty.type}) ->", shape, element)
 

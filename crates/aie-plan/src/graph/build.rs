@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use aie_ir::body::{NodeId, Op, Plain, Source};
+use aie_ir::body::{Node, NodeId, Op, Plain, Source};
 use aie_ir::dispatch::{Dispatch, Origin, Store, ValueId, dense_strides};
 use aie_ir::{Element, Expr, Generic, LoopKind, Scalar, Subscript, Unsupported, unsupported};
 
@@ -174,15 +174,21 @@ impl Builder<'_> {
         }
 
         let (op, term) = combiner(generic, output)?;
-        let element = generic.body.node(root).element;
+        let stored = generic.body.node(root).element;
+        // However many steps it takes, a sum of 16-bit floats is rounded once.
+        let element = if matches!(op, Plain::AddF | Plain::MulF) { Element::F32 } else { stored };
         let Some(neutral) = identity(op, element) else {
             unsupported!("a reduction combines by {}, whose order matters", op.name());
         };
         let term = self.inline(generic, &loops, term, &mut HashMap::new())?;
+        let term = self.widened(term, element);
         if !over.is_subset(&self.graph.loops_of(term)) {
             unsupported!("a reduction has a loop that none of its inputs varies with");
         }
         let initial = self.term(generic.outputs[output].value, indices)?;
+        let is_zero = self.graph.terms.node(initial).source == Source::Constant(0);
+        let initial =
+            if is_zero { self.graph.terms.constant(Scalar::zero(element)) } else { self.widened(initial, element) };
         let (result, read) = self.graph.add_value(Value::temporary(element, &kept));
         // Sums start from zero, which a multiplier gives for free; whatever else they start from is added last.
         let (start, read) = match self.graph.terms.node(initial).source {
@@ -190,7 +196,20 @@ impl Builder<'_> {
             _ => (neutral, self.graph.terms.apply(element, Op::Plain(op), &[initial, read])),
         };
         self.graph.reductions.push(Reduction { result, start, op, term, over });
-        Ok(read)
+        Ok(if element == stored { read } else { self.graph.terms.apply(stored, Op::Plain(Plain::TruncF), &[read]) })
+    }
+
+    /// A float term in a wider type. A product is formed in that type, as a multiplier forms it.
+    fn widened(&mut self, term: NodeId, wide: Element) -> NodeId {
+        let (terms, extend) = (&mut self.graph.terms, Op::Plain(Plain::ExtF));
+        match terms.node(term).clone() {
+            Node { element, .. } if element == wide => term,
+            Node { source: Source::Apply(op @ Op::Plain(Plain::MulF), factors), .. } => {
+                let factors: Vec<NodeId> = factors.iter().map(|&factor| terms.apply(wide, extend, &[factor])).collect();
+                terms.apply(wide, op, &factors)
+            }
+            _ => terms.apply(wide, extend, &[term]),
+        }
     }
 
     /// Copies a node of a generic's body into the graph.
