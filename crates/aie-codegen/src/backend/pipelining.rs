@@ -120,7 +120,7 @@ fn from_greedy_start(
     }
 }
 
-fn at_once(problem: &Problem, least: i32, random: &mut Random) -> Option<Schedule> {
+pub(super) fn at_once(problem: &Problem, least: i32, random: &mut Random) -> Option<Schedule> {
     let mut attempt = |gaps: &[u8], look_ahead: usize| from_greedy_start(problem, least, gaps, look_ahead, random);
     // Gaps for DMAs are given up one by one. Staying close to program order keeps fewer values live.
     let gaps = problem.possible_gaps(least);
@@ -149,7 +149,7 @@ fn shrunk(schedule: &Schedule, random: &mut Random) -> Schedule {
     Schedule { interval: interval - 1, times, ..schedule.clone() }
 }
 
-fn by_shrinking(problem: &Problem, start: &Schedule, least: i32, random: &mut Random) -> Option<Schedule> {
+pub(super) fn by_shrinking(problem: &Problem, start: &Schedule, least: i32, random: &mut Random) -> Option<Schedule> {
     let mut best: Option<Schedule> = None;
     let (mut stride, mut failures) = (start.interval, 0);
     let mut moves = 0;

@@ -1,12 +1,15 @@
 //! Random routines must compute on the simulator what a plain interpreter says they do, and break none of its rules.
 
+mod allocator;
+mod scheduler;
+
 use aie_arch::Chip;
 use aie_sim::core::{Harness, Stop};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::{Compiled, compile, link};
-use crate::kernel::{Address, Builder, Operand, Touch, Variable};
+use crate::kernel::{Address, Builder, Operand, Routine, Touch, Variable};
 use crate::machine::{DATA_BASE, Machine};
 
 type Vector = [i32; 16];
@@ -164,7 +167,7 @@ impl Writer {
     }
 }
 
-fn kernel(machine: &'static Machine, steps: &[Step]) -> Compiled {
+fn routine(machine: &'static Machine, steps: &[Step]) -> Routine {
     let mut builder = Builder::kernel(machine);
     let [input, output, stash] = [(); 3].map(|()| builder.parameter("p"));
     let carried = std::array::from_fn(|index| Writer::load(&mut builder, input, 64 * index as i64, 0));
@@ -174,7 +177,7 @@ fn kernel(machine: &'static Machine, steps: &[Step]) -> Compiled {
     let first = Writer::load(&mut builder, input, 0, 0);
     writer.write(&mut builder, steps, vec![first]);
     carried.iter().for_each(|&variable| writer.store(&mut builder, variable));
-    compile(builder.finish().unwrap(), 0).unwrap()
+    builder.finish().unwrap()
 }
 
 /// Checks one routine, and returns it.
@@ -189,7 +192,7 @@ fn check(chip: Chip, steps: &[Step]) -> Result<Compiled, TestCaseError> {
     prop_assume!(expected.output.len() <= VECTORS);
 
     let machine = Machine::of(chip).unwrap();
-    let kernel = kernel(machine, steps);
+    let kernel = compile(routine(machine, steps), 0).unwrap();
     let mut builder = Builder::main(machine);
     let stack = builder.fixed("sp");
     builder.set(stack, STACK);
@@ -214,13 +217,13 @@ fn check(chip: Chip, steps: &[Step]) -> Result<Compiled, TestCaseError> {
 
 const CHIPS: [Chip; 2] = [Chip::Aie2, Chip::Aie2p];
 
+fn seeded(cases: u32) -> ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    ProptestConfig { rng_seed, failure_persistence: None, max_shrink_iters: 200, ..ProptestConfig::with_cases(cases) }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        max_shrink_iters: 200,
-        ..ProptestConfig::with_cases(40)
-    })]
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn random_routines_keep_their_meaning(chip in prop::sample::select(&CHIPS[..]), steps in steps()) {
