@@ -13,6 +13,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   setup   install what is missing, build, and leave the IREE tools, NumPy and amdaie in .venv/bin
   demo    set up, then compile a matmul, run it, check it and print its modelled time
   bench   set up, then print the modelled time of each benchmark; or only those whose names hold some words
+  fuzz    set up, then compare seeded programs with llvm-cpu: fuzz [COUNT] [--seed S]; more in fuzz --help
   grounding
           regenerate docs/grounding.md; with AMDAIE_FOREIGN_DIR set, also its evidence
   test    set up, then run every test; or only some: test [unit] [lit] [e2e]";
@@ -49,6 +50,12 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["bench", chosen @ ..] => {
             setup::everything()?;
             run(venv("python", &[&["benches/performance.py"], chosen].concat()))
+        }
+        ["fuzz", arguments @ ..] => {
+            setup::everything()?;
+            let mut fuzzer = venv("python", &[&["-m", "fuzz"], arguments].concat());
+            fuzzer.env("PYTHONPATH", "tests/e2e").env("OPENBLAS_NUM_THREADS", "1");
+            run(fuzzer)
         }
         ["grounding"] => grounding(),
         ["test", chosen @ ..] => test(chosen),

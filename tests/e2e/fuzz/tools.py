@@ -1,0 +1,117 @@
+"""Compiles and runs modules in child processes, which may crash or hang."""
+
+import json
+import multiprocessing
+import os
+import re
+import resource
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import harness
+import iree.runtime as runtime
+
+from .numbers import DTYPES
+
+COMPILER = harness.IREE / "compiler/_mlir_libs/iree-compile"
+# A child that takes more processor time has hung. One that waits ten times as long has too.
+CPU_SECONDS = 60
+QUICK = ["--mlir-disable-threading", "--iree-llvmcpu-link-ukernel-bitcode=false", "--iree-llvmcpu-debug-symbols=false"]
+# Scalar code compiles fastest.
+REFERENCE = ["--iree-llvmcpu-target-vector-width-in-bytes=8", "--iree-llvmcpu-disable-vector-peeling", "--verify=false"]
+
+
+class Failure(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    results: list
+    launches: list
+
+
+def _limit_time():
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+class Tools:
+    def __init__(self, directory):
+        """Works in `directory`, on copies of the plugins, so that a build does not disturb a long run."""
+        self.directory = Path(directory)
+        self.plugins = {name: shutil.copy(harness.library(name), self.directory) for name in ("compiler", "runtime")}
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("AMDAIE_", "IREE_"))}
+
+    def _compile(self, text, flags):
+        command = [COMPILER, "-", "-o", "-", *QUICK, *flags]
+        limits = {"preexec_fn": _limit_time, "timeout": 10 * CPU_SECONDS}
+        try:
+            done = subprocess.run(command, input=text.encode(), capture_output=True, env=self.environment, **limits)
+        except subprocess.TimeoutExpired:
+            raise Failure("the compiler hangs") from None
+        errors = done.stderr.decode(errors="replace")
+        if done.returncode or "panicked" in errors:
+            cause = next((line for line in errors.splitlines() if "error" in line or "panicked" in line), "")
+            raise Failure(f"the compiler exits with {done.returncode}: {cause[:400]}\n{errors[:3000]}")
+        return done.stdout
+
+    def compile_for_cpu(self, text, flags, options=REFERENCE):
+        return self._compile(text, [*harness.LLVM_CPU, *options, *(flag for flag in flags if "amdaie" not in flag)])
+
+    def compile(self, text, flags):
+        """The module, and the report's dispatches."""
+        report = self.directory / "report.json"
+        fixed = [harness.AMD_AIE, f"--iree-load-plugin={self.plugins['compiler']}", f"--iree-amdaie-report={report}"]
+        return self._compile(text, [*fixed, *flags]), json.loads(report.read_text())["dispatches"]
+
+    def refusal_by_cpu(self, text, flags):
+        """Why the NPU does not take a program that llvm-cpu cannot compile, with the plugin or without."""
+        try:
+            self.compile_for_cpu(text, flags, options=())
+        except Failure:
+            try:
+                self.compile(text, [*flags, "--iree-amdaie-cpu-fallback=false"])
+            except Failure as failure:
+                return next(iter(re.findall("cannot run on the NPU: (.*)", str(failure))), None)
+        return None
+
+    def run(self, module, functions, environment):
+        """Calls each function in one process, so each launch finds the array as the one before left it."""
+        context = multiprocessing.get_context("fork")
+        receiver, sender = context.Pipe(duplex=False)
+        child = context.Process(target=self._serve, args=(module, functions, environment, sender))
+        child.start()
+        sender.close()
+        try:
+            if receiver.poll(10 * CPU_SECONDS):
+                return receiver.recv()
+        except EOFError:
+            child.join()
+        finally:
+            child.kill()
+            child.join()
+        errors = (self.directory / "errors.txt").read_text(errors="replace")
+        raise Failure(f"the run exits with {child.exitcode}: {errors[:3000]}")
+
+    def _serve(self, module, functions, environment, sender):
+        _limit_time()
+        os.dup2(os.open(self.directory / "errors.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+        profile = self.directory / "profile.json"
+        profile.unlink(missing_ok=True)
+        os.environ.clear()
+        os.environ.update(
+            self.environment | environment, AMDAIE_DEVICE="sim", AMDAIE_CHECK="1", AMDAIE_PROFILE=str(profile)
+        )
+        runtime.flags.parse_flags(f"--executable_plugin={self.plugins['runtime']}")
+        loaded = runtime.load_vm_flatbuffer(module, driver="local-sync")
+        runs, seen = [], 0
+        for function in functions:
+            results = loaded[function.name](*(x.numbers.value.astype(DTYPES[x.element]) for x in function.arguments))
+            results = [x.to_host().copy() for x in (results if len(function.results) > 1 else [results])]
+            launches = json.loads(profile.read_text())["launches"] if profile.exists() else []
+            runs.append(Run(results, [launch["name"] for launch in launches[seen:]]))
+            seen = len(launches)
+        sender.send(runs)
