@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-use aie_ir::dispatch::Place;
+use aie_image::payload::pattern::Span;
+use aie_ir::dispatch::{Place, dense_strides};
 use aie_ir::nest::{Buffer, BufferId, Home, Layout, Loop, Move, Nest, Packing, Slice, Statement, View};
 use aie_ir::{Counter, Expr};
 
@@ -30,6 +31,7 @@ pub fn read_nest<'c>(function: Op<'c>) -> Result<Nest> {
                 refuse!(op, "the function is not tiled: run iree-amdaie-tile-and-pack first")
             }
             SUBSPAN if !op.is_unused() && value.users().into_iter().all(|user| user.name() == CAST) => {}
+            CAST if is_window(op) => {}
             SUBSPAN | CAST | "bufferization.to_buffer" => drop(reader.buffer(value)?),
             _ => {}
         }
@@ -146,12 +148,25 @@ impl<'c> Reader<'c> {
         match op.name() {
             "memref.cast" => self.view(op.operand(0)?),
             "memref.subview" => self.subview(op, value),
+            CAST if is_window(op) => self.window(op),
             _ => {
                 let buffer = self.buffer(value)?;
-                let slices = self.buffers[buffer.0].shape.iter().map(|size| Slice::range(0, size.clone())).collect();
-                Ok(View { buffer, slices })
+                Ok(View::new(buffer, self.buffers[buffer.0].shape.iter().map(|size| Slice::range(0, size.clone()))))
             }
         }
+    }
+
+    fn window(&mut self, op: Op<'c>) -> Result<View> {
+        let buffer = self.buffer(op.operand(0)?)?;
+        let Window { offsets, sizes, steps } = Window::read(op, 1, &self.indices)?;
+        let span = |(size, stride): (&Expr, &Expr)| Some(Span { size: size.constant()?, stride: stride.constant()? });
+        let window: Option<Vec<Span>> = sizes.iter().zip(&steps).map(span).collect();
+        // The cast must leave each tile's share where it is.
+        let strides = dense_strides(&self.buffers[buffer.0].shape);
+        if window.is_none() || offsets != [Expr::Const(0)] || steps.get(..2) != strides.get(..2) {
+            refuse!(op, "a window needs static sizes and strides, offset 0, and its buffer's first two strides");
+        }
+        Ok(View { window, ..View::new(buffer, sizes.into_iter().map(|size| Slice::range(0, size))) })
     }
 
     fn subview(&mut self, op: Op<'c>, value: Value<'c>) -> Result<View> {
@@ -230,6 +245,11 @@ impl<'c> Reader<'c> {
         let binding = subspan.get("binding", Attr::integer)? as u32;
         Ok((sizes, Home::Binding(Place { binding, byte_offset, strides })))
     }
+}
+
+/// Whether a cast gives another shape to an allocation, and not strides to a binding.
+fn is_window(cast: Op) -> bool {
+    cast.operand(0).is_ok_and(|source| source.owner().name() == "memref.alloc")
 }
 
 fn strides<'c>(op: Op<'c>, memref: Value<'c>) -> Result<Vec<i64>> {

@@ -112,10 +112,15 @@ fn strided_binding(text: &mut Text, buffer: &Buffer, place: &Place, spelling: &s
         let (bytes, element_bytes) = (text.index(&place.byte_offset), text.index(&buffer.element.bytes().into()));
         text.define(format!("arith.divui {bytes}, {element_bytes} exact : index"))
     });
-    let (sizes, strides) = (text.mixed(&buffer.shape), text.mixed(&strides));
+    let whole = Shaped { name: whole, spelling: flat, element: buffer.element };
+    reinterpret(text, &whole, &offset, [&buffer.shape, &strides], spelling)
+}
+
+fn reinterpret(text: &mut Text, source: &Shaped, offset: &str, dimensions: [&[Expr]; 2], spelling: &str) -> String {
+    let ([sizes, strides], Shaped { name, spelling: from, .. }) = (dimensions.map(|each| text.mixed(each)), source);
     text.define(format!(
-        "memref.reinterpret_cast {whole} to offset: [{offset}], sizes: [{sizes}], strides: [{strides}] \
-         : {flat} to {spelling}"
+        "memref.reinterpret_cast {name} to offset: [{offset}], sizes: [{sizes}], strides: [{strides}] \
+         : {from} to {spelling}"
     ))
 }
 
@@ -190,11 +195,17 @@ impl Writer<'_> {
     }
 
     fn view(&mut self, view: &View) -> Shaped {
-        let (buffer, whole) = (self.nest.buffer(view.buffer), self.memrefs[view.buffer.0].clone());
-        if view.slices.iter().cloned().eq(buffer.shape.iter().map(|size| Slice::range(0, size.clone()))) {
+        let (buffer, mut whole) = (self.nest.buffer(view.buffer), self.memrefs[view.buffer.0].clone());
+        let (mut shape, (mut strides, start)) = (buffer.shape.clone(), layout(buffer));
+        if let Some(window) = &view.window {
+            (shape, strides) = window.iter().map(|span| (span.size.into(), span.stride.into())).unzip();
+            let spelling = memref_type(buffer, &shape, &strides, &start);
+            let name = reinterpret(&mut self.text, &whole, "0", [&shape, &strides], &spelling);
+            whole = Shaped { name, spelling, ..whole };
+        }
+        if view.slices.iter().cloned().eq(shape.into_iter().map(|size| Slice::range(0, size))) {
             return whole;
         }
-        let (strides, start) = layout(buffer);
         let slices = || view.slices.iter().zip(&strides);
         let offset = slices().fold(start, |sum, (slice, stride)| sum + slice.offset.clone() * stride.clone());
         let kept: Vec<Expr> = slices().filter(|(slice, _)| slice.size.is_some()).map(|(_, s)| s.clone()).collect();

@@ -134,7 +134,13 @@ fn assign_locks(design: &mut Design, tile: Tile) -> Result<(), Unsupported> {
 /// A memory tile gives half its descriptors to its even channels and half to the odd, so a channel's parity matters.
 fn assign_channels(design: &mut Design, tile: Tile) -> Result<(), Unsupported> {
     let (kind, limits) = (tile.kind(), tile.kind().limits());
+    let is_abroad = |own: &crate::design::Descriptor| {
+        let locks = own.acquire.iter().chain(&own.release).map(|(lock, _)| design.locks[lock.0].tile);
+        locks.chain([design.buffers[own.buffer.0].tile]).any(|owner| owner != tile)
+    };
     let mut own: Vec<_> = design.dmas.iter_mut().filter(|dma| dma.tile == tile).collect();
+    // Only the first channels reach a neighbour.
+    own.sort_by_key(|dma| !dma.chain.iter().any(is_abroad));
     let directions = [Direction::S2mm, Direction::Mm2s];
     if directions
         .iter()
@@ -151,7 +157,8 @@ fn assign_channels(design: &mut Design, tile: Tile) -> Result<(), Unsupported> {
             let pool = kind.descriptors_of(channel);
             let first = next_id.entry(pool.start).or_insert(usize::from(pool.start));
             *first += dma.chain.len();
-            (channel.index < limits.channels && *first <= pool.end.into())
+            let reaches = kind.channel_reaches_neighbours(channel.index) || !dma.chain.iter().any(is_abroad);
+            (channel.index < limits.channels && reaches && *first <= pool.end.into())
                 .then(|| (channel.index, *first - dma.chain.len()))
         };
         own.iter().enumerate().map(number).collect::<Option<Vec<_>>>()

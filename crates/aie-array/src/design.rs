@@ -1,6 +1,6 @@
 //! A design as plain data: what the `aie` dialect holds. Each `Option` is filled by a later stage.
 
-use aie_arch::{Bytes, DescriptorId, Device, Direction, LockId, Port, Tile};
+use aie_arch::{Bytes, DescriptorId, Device, Direction, LockId, Neighbour, Port, Tile};
 use aie_image::payload::Sequence;
 use aie_image::payload::pattern::{Pattern, Span};
 use aie_ir::program::{Program, Step};
@@ -104,6 +104,13 @@ pub struct Core {
     pub scratch: BufferRef,
     /// The bytes of its program memory.
     pub code: Option<Vec<u8>>,
+}
+
+impl Dma {
+    /// Where `tile` lies, if it is this channel's own or the one to its west or east.
+    pub fn side_of(&self, tile: Tile) -> Option<Neighbour> {
+        [Neighbour::Own, Neighbour::West, Neighbour::East].into_iter().find(|side| side.of(self.tile) == Some(tile))
+    }
 }
 
 impl Design {

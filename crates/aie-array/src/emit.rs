@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use aie_arch::{
-    Bytes, CORE_ENABLE, CORE_RESET, Channel, ChannelControl, Iteration, LockUse, Neighbour, PacketHeader, Register,
-    ShimMux, Task, Tile, TileKind, Words,
+    Bytes, CORE_ENABLE, CORE_RESET, Channel, ChannelControl, Iteration, LockUse, PacketHeader, Register, ShimMux, Task,
+    Tile, TileKind, Words,
 };
 use aie_image::payload::{Block, Payload, ShimChannel, Step, pattern};
 use aie_ir::{Unsupported, unsupported};
@@ -35,6 +35,7 @@ pub fn emit(design: &Design, name: &str) -> Result<Payload, Unsupported> {
     add_cores(design, &mut payload)?;
     add_shims(design, &mut payload)?;
     add_switches(design, &mut payload)?;
+    payload.configuration.extend(payload.steady_descriptors());
     payload.configuration = joined(payload.configuration);
     payload.routes = joined(payload.routes);
     Ok(payload)
@@ -86,8 +87,7 @@ fn add_initial_state(design: &Design, payload: &mut Payload) -> Result<(), Unsup
 fn add_chain(design: &Design, dma: &Dma, payload: &mut Payload) -> Result<(), Unsupported> {
     let (tile, channel) = (dma.tile, channel(dma)?);
     for (own, next) in dma.chain.iter().zip(dma.chain.iter().cycle().skip(1)) {
-        let descriptor =
-            aie_arch::Descriptor { next: Some(assigned(next.id)?), ..descriptor(design, tile.kind(), own)? };
+        let descriptor = aie_arch::Descriptor { next: Some(assigned(next.id)?), ..descriptor(design, dma, own)? };
         let words = descriptor.encode(tile.kind()).map_err(|error| Unsupported(format!("in {tile}: {error}")))?;
         // The hardware counts iterations in the descriptor itself, so such a one does not stay as it was written.
         let list = if own.iteration.is_some() { &mut payload.start } else { &mut payload.configuration };
@@ -102,12 +102,15 @@ fn add_chain(design: &Design, dma: &Dma, payload: &mut Payload) -> Result<(), Un
     Ok(())
 }
 
-fn descriptor(design: &Design, kind: TileKind, own: &Descriptor) -> Result<aie_arch::Descriptor, Unsupported> {
-    let slot = assigned(design.buffers[own.buffer.0].addresses.as_ref())?[own.slot as usize];
-    let address = assigned(kind.dma_address(Neighbour::Own, slot + Bytes(own.pattern.offset as u32 * WORD_BYTES)))?;
+fn descriptor(design: &Design, dma: &Dma, own: &Descriptor) -> Result<aie_arch::Descriptor, Unsupported> {
+    let (kind, buffer) = (dma.tile.kind(), &design.buffers[own.buffer.0]);
+    let start = assigned(buffer.addresses.as_ref())?[own.slot as usize] + Bytes(own.pattern.offset as u32 * WORD_BYTES);
+    let address = assigned(dma.side_of(buffer.tile).and_then(|side| kind.dma_address(side, start)))?;
     let request = |request: Option<(LockRef, u8)>, sign: i8| {
         let lock_use = |(lock, count): (LockRef, u8)| {
-            let selector = assigned(design.locks[lock.0].id.and_then(|id| kind.dma_lock(Neighbour::Own, id)))?;
+            let lock = &design.locks[lock.0];
+            let selector =
+                assigned(dma.side_of(lock.tile).zip(lock.id).and_then(|(side, id)| kind.dma_lock(side, id)))?;
             Ok::<_, Unsupported>(LockUse { selector, value: sign * count as i8 })
         };
         request.map(lock_use).transpose()

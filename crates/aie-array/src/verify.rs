@@ -1,6 +1,7 @@
 //! Checks a design at any stage, so that the stages can trust one that was read from text.
 //!
-//! - Everything is on a tile of the device, and refers only to things on its own tile.
+//! - Everything is on a tile of the device, and refers only to things on its own tile, or for a memory tile's first
+//!   four channels on the tiles beside it.
 //! - Descriptors and computations stay inside their buffers, and descriptors inside the hardware's limits.
 //! - Whatever has an address or a number has a legal one, which nothing else has.
 //! - Flows lead from senders to receivers, and each switch output has one input.
@@ -127,7 +128,9 @@ fn dmas(design: &Design) -> Result<(), Unsupported> {
 
 fn descriptor(design: &Design, dma: &Dma, own: &Descriptor) -> Result<(), Unsupported> {
     let (tile, kind) = (dma.tile, dma.tile.kind());
-    let buffer = own_buffer(design, tile, own.buffer)?;
+    let may_reach = kind.channel_reaches_neighbours(dma.index.unwrap_or(0));
+    let owner = |other: Option<Tile>| other.filter(|&other| may_reach && dma.side_of(other).is_some()).unwrap_or(tile);
+    let buffer = own_buffer(design, owner(design.buffers.get(own.buffer.0).map(|buffer| buffer.tile)), own.buffer)?;
     require!(own.slot < buffer.slots, "a descriptor of {tile} names slot {} of {}", own.slot, buffer.slots);
     let mut reach = own.pattern.clone();
     reach.spans.extend(own.iteration);
@@ -149,7 +152,7 @@ fn descriptor(design: &Design, dma: &Dma, own: &Descriptor) -> Result<(), Unsupp
         );
     }
     for (lock, count) in own.acquire.into_iter().chain(own.release) {
-        own_lock(design, tile, lock)?;
+        own_lock(design, owner(design.locks.get(lock.0).map(|lock| lock.tile)), lock)?;
         require!(
             (1..=Limits::MAX_LOCK_VALUE).contains(&count),
             "a descriptor of {tile} cannot count {count} on a lock"

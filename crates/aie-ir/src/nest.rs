@@ -3,6 +3,8 @@
 //! A nest means what running it in order on a CPU means. Where a buffer is allocated is not part of it: a buffer in a
 //! memory tile has a leading `[column]` dimension, and one in a core belongs to whichever core uses it.
 
+use aie_image::payload::pattern::Span;
+
 use crate::dispatch::Place;
 use crate::{Counter, Element, Expr, Generic, Scalar};
 
@@ -48,7 +50,9 @@ pub enum Home {
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     pub buffer: BufferId,
-    /// One for each of the buffer's dimensions.
+    /// A `memref.reinterpret_cast` first gives the buffer these dimensions, which may overlap as a convolution's do.
+    pub window: Option<Vec<Span>>,
+    /// One for each of the buffer's dimensions, or of its window's.
     pub slices: Vec<Slice>,
 }
 
@@ -125,6 +129,10 @@ impl Slice {
 }
 
 impl View {
+    pub fn new(buffer: BufferId, slices: impl IntoIterator<Item = Slice>) -> View {
+        View { buffer, window: None, slices: slices.into_iter().collect() }
+    }
+
     /// The sizes of the dimensions that remain.
     pub fn shape(&self) -> impl Iterator<Item = &Expr> {
         self.slices.iter().filter_map(|slice| slice.size.as_ref())

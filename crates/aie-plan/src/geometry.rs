@@ -4,7 +4,7 @@ use aie_arch::TileKind;
 use aie_ir::Expr;
 
 use crate::graph::{LoopSet, Role};
-use crate::layout::{Layout, Operand, WORD_BYTES, ceil_div, round_up};
+use crate::layout::{Layout, Operand, ceil_div, round_up};
 use crate::plan::{Buffering, Plan};
 use crate::work::Class;
 
@@ -40,9 +40,7 @@ impl Geometry<'_> {
             Class::Lhs => self.plan.lhs,
             Class::Rhs => self.plan.rhs,
             Class::Output => self.plan.result,
-            Class::Side(_) | Class::Temporary => {
-                Buffering { level: self.plan.tile_level(), memory_depth: 1, core_depth: 1 }
-            }
+            Class::Side(_) | Class::Temporary => Buffering::plain(self.plan.tile_level(), 1, 1),
         }
     }
 
@@ -116,14 +114,34 @@ impl Geometry<'_> {
         ceil_div(self.layout.extents[index], self.stretch(index))
     }
 
+    /// Whether a loop is shorter than the least tile along it, whose rest then holds whatever the memory tile did.
+    fn is_clipped(&self, index: usize) -> bool {
+        let (layout, tile) = (self.layout, self.plan.core_tile[index]);
+        let is_short = |extent: i64| extent < tile && tile == round_up(extent, layout.granule[index]);
+        layout.parallel[index]
+            && layout.work.graph.extents[index].constant().is_some_and(is_short)
+            && self.stretch(index) == tile
+    }
+
     /// Whether the last tiles along a loop may overlap those before them, in place of padding.
-    pub fn overlaps(&self, index: usize) -> bool {
+    fn overlaps(&self, index: usize) -> bool {
         self.layout.parallel[index] && !self.layout.in_place
+    }
+
+    /// Whether some of them do.
+    pub fn is_drawn_back(&self, index: usize) -> bool {
+        let is_static = self.layout.work.graph.extents[index].constant().is_some();
+        let is_exact = is_static && self.padded(index) % self.stretch(index) == 0;
+        self.overlaps(index) && !self.is_clipped(index) && !is_exact
     }
 
     /// What a loop's extent is rounded up to a multiple of, and the least that it may be.
     fn padding(&self, index: usize) -> (i64, i64) {
-        if self.overlaps(index) { (self.layout.alignment[index], self.unit(index)) } else { (self.stretch(index), 0) }
+        match self.overlaps(index) {
+            _ if self.is_clipped(index) => (self.layout.alignment[index], 0),
+            true => (self.layout.alignment[index], self.unit(index)),
+            false => (self.stretch(index), 0),
+        }
     }
 
     /// The extent that the array sees.
@@ -138,27 +156,25 @@ impl Geometry<'_> {
         round_up(self.layout.extents[index], multiple).max(least)
     }
 
+    pub fn is_padded(&self, index: usize) -> bool {
+        self.padded(index) != self.layout.extents[index]
+    }
+
     pub fn padded_reductions(&self) -> LoopSet {
-        self.layout.reduced_loops().filter(|&index| self.padded(index) != self.layout.extents[index]).collect()
+        self.layout.reduced_loops().filter(|&index| self.is_padded(index)).collect()
     }
 
     /// Whether the host must copy the operand at every launch. A constant is laid out when it is compiled.
     pub fn is_always_staged(&self, operand: &Operand) -> bool {
         !matches!(self.layout.value(operand).role, Role::Constant(_))
-            && (operand.relaid || operand.axes.iter().any(|&index| self.padded(index) != self.layout.extents[index]))
-    }
-
-    pub fn bytes(&self, operand: &Operand, size: impl Fn(usize) -> i64) -> i64 {
-        let element_bytes = if operand.widened { WORD_BYTES } else { operand.element_bytes };
-        operand.axes.iter().fold(element_bytes, |bytes, &index| bytes.saturating_mul(size(index)))
+            && (operand.relaid || operand.axes.iter().any(|&index| self.is_padded(index)))
     }
 
     pub fn tile_bytes(&self, operand: &Operand) -> i64 {
-        self.bytes(operand, |index| self.plan.core_tile[index])
-    }
-
-    pub fn move_bytes(&self, operand: &Operand) -> i64 {
-        self.bytes(operand, |index| self.span(operand, index))
+        operand
+            .axes
+            .iter()
+            .fold(operand.moved_bytes(), |bytes, &index| bytes.saturating_mul(self.plan.core_tile[index]))
     }
 
     /// The buffers of one core, without its scratch memory.
@@ -173,7 +189,7 @@ impl Geometry<'_> {
     pub fn fits_memory_tile(&self) -> bool {
         let bytes = |operand: &Operand| {
             let copies = self.shares(operand).0 * i64::from(self.buffering(operand).memory_depth);
-            self.move_bytes(operand).min(1 << 40) * copies
+            self.supply(operand).share_bytes().min(1 << 40) * copies
         };
         self.moved().map(bytes).sum::<i64>() + MEMORY_TILE_RESERVE <= TileKind::Memory.limits().data_memory.0.into()
     }

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::{Add, Mul};
 
 use aie_codegen::Multiplier;
+pub use aie_image::payload::pattern::WORD_BYTES;
 use aie_ir::{Expr, Operator, Unsupported, unsupported};
 
 use crate::Options;
@@ -13,7 +15,6 @@ use crate::work::{Action, Class, Stage, Work};
 
 /// What the cost model takes a dynamic extent to be.
 const NOMINAL_EXTENT: i64 = 256;
-pub const WORD_BYTES: i64 = 4;
 /// The widest vector of either chip.
 const VECTOR_BYTES: i64 = 64;
 const MIN_LANES: i64 = 16;
@@ -30,6 +31,10 @@ pub struct Operand {
     pub axes: Vec<usize>,
     /// Their strides, where static.
     pub strides: Vec<Option<i64>>,
+    /// One for each axis.
+    pub dimensions: Vec<Dimension>,
+    /// If some axes overlap, as a convolution's do: the dimensions with those axes together.
+    pub windows: Option<Vec<Dimension>>,
     /// The loops of its micro tile with their sizes, outermost first.
     pub micro: Vec<(usize, i64)>,
     /// The order of its axes in a core, outside the micro tile.
@@ -39,6 +44,43 @@ pub struct Operand {
     /// Whether no DMA can address it as it lies.
     pub relaid: bool,
 }
+
+impl Operand {
+    /// What an element takes up in the array.
+    pub fn moved_bytes(&self) -> i64 {
+        if self.widened { WORD_BYTES } else { self.element_bytes }
+    }
+}
+
+/// A dimension of a tensor, with the loops that move along it and the step of each. The last one's is 1.
+#[derive(Clone, Debug)]
+pub struct Dimension {
+    pub loops: Vec<(usize, i64)>,
+}
+
+impl Dimension {
+    /// The loop that has the dimension's own stride.
+    pub fn finest(&self) -> usize {
+        self.loops[self.loops.len() - 1].0
+    }
+
+    pub fn offset<T: Sum>(&self, position: impl Fn(usize) -> T) -> T {
+        let terms = self.loops.iter().map(|&(index, step)| position(index) * step);
+        terms.reduce(|sum, term| sum + term).unwrap_or(0.into())
+    }
+
+    /// How much of it the loops cover, given their sizes.
+    pub fn size<T: Sum>(&self, size: impl Fn(usize) -> T) -> T {
+        match self.loops[..] {
+            [(only, _)] => size(only),
+            _ => self.offset(|index| size(index) + T::from(-1)) + T::from(1),
+        }
+    }
+}
+
+/// A number or an expression.
+pub trait Sum: From<i64> + Add<Output = Self> + Mul<i64, Output = Self> {}
+impl<T: From<i64> + Add<Output = T> + Mul<i64, Output = T>> Sum for T {}
 
 /// The work with its vector loops chosen.
 #[derive(Clone, Debug)]
@@ -175,7 +217,10 @@ impl Layout {
             axes.sort_by_key(|&at| (std::cmp::Reverse(rank(at)), self.extents[at]));
         }
         let others = value.strides.keys().filter(|at| !outer_order.contains(at));
-        let core_order: Vec<usize> = others.chain(outer_order.iter().filter(|&&at| value.has(at))).copied().collect();
+        let mut core_order: Vec<usize> =
+            others.chain(outer_order.iter().filter(|&&at| value.has(at))).copied().collect();
+        // With a factor's reduced loops outermost, its steps continue one another and so do its rows.
+        core_order.sort_by_key(|&at| self.multiplier.is_some() && self.parallel[at]);
 
         let element_bytes = value.element.bytes();
         let narrow = element_bytes < WORD_BYTES && class != Class::Temporary;
@@ -191,7 +236,40 @@ impl Layout {
         }
         let strides = axes.iter().map(|at| value.strides[at].constant()).collect();
         let widened = narrow && word_axis.is_none();
-        Operand { value: index, class, element_bytes, axes, strides, micro, core_order, widened, relaid }
+        let dimensions = axes.iter().map(|&at| Dimension { loops: vec![(at, 1)] }).collect();
+        let windows = self.windows(value, &axes, relaid).filter(|_| !widened);
+        Operand {
+            value: index,
+            class,
+            element_bytes,
+            axes,
+            strides,
+            dimensions,
+            windows,
+            micro,
+            core_order,
+            widened,
+            relaid,
+        }
+    }
+
+    /// Joins each axis to the dimension inside it, if its steps stay within that. A relaid word axis joins none.
+    fn windows(&self, value: &Value, axes: &[usize], relaid: bool) -> Option<Vec<Dimension>> {
+        let mut dimensions: Vec<Dimension> = Vec::new();
+        for &at in axes.iter().rev().filter(|_| matches!(value.role, Role::Input { .. })) {
+            let step_within = |inner: &Dimension| {
+                let (stride, unit) = (value.strides[&at].constant()?, value.strides[&inner.finest()].constant()?);
+                let is_static = |index: usize| self.work.graph.extents[index].constant().is_some();
+                (unit > 0 && stride > 0 && stride % unit == 0 && is_static(at) && is_static(inner.finest()))
+                    .then_some(())?;
+                Some(stride / unit).filter(|&step| step < inner.size(|index| self.extents[index]))
+            };
+            match dimensions.first().filter(|_| !relaid || dimensions.len() > 1).and_then(step_within) {
+                Some(step) => dimensions[0].loops.insert(0, (at, step)),
+                None => dimensions.insert(0, Dimension { loops: vec![(at, 1)] }),
+            }
+        }
+        dimensions.iter().any(|own| own.loops.len() > 1).then_some(dimensions)
     }
 
     fn note_transposed_factors(&mut self) {

@@ -11,6 +11,7 @@ mod options;
 mod plan;
 mod search;
 mod summary;
+mod supply;
 mod tile;
 mod work;
 

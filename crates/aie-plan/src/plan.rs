@@ -61,6 +61,25 @@ pub struct Buffering {
     pub level: usize,
     pub memory_depth: u32,
     pub core_depth: u32,
+    /// Whether the memory tiles keep the elements that a convolution's windows share only once.
+    #[serde(default)]
+    pub windowed: bool,
+    /// Whether shares that lie side by side in host memory move together, which makes the DRAM's runs longer.
+    #[serde(default)]
+    pub pooled: bool,
+    /// The parts in which a resident operand arrives. The cores start on the first.
+    #[serde(default = "whole")]
+    pub parts: i64,
+}
+
+fn whole() -> i64 {
+    1
+}
+
+impl Buffering {
+    pub(crate) const fn plain(level: usize, memory_depth: u32, core_depth: u32) -> Buffering {
+        Buffering { level, memory_depth, core_depth, windowed: false, pooled: false, parts: 1 }
+    }
 }
 
 impl Plan {

@@ -2,7 +2,8 @@
 //!
 //! The visits are folded into strided patterns and cut to the descriptors' limits. Then the shortest cycle is found in
 //! which each descriptor differs from pass to pass only as its iteration dimension can make it. A slot that lives for
-//! several passes, such as a resident operand, is counted on its locks: each pass takes one of its tokens.
+//! several passes, such as a resident operand, is counted on its locks: each pass takes one of its tokens. If it arrives
+//! in parts, each early part brings just the tokens for its first use, and is overwritten as soon as its last is over.
 
 use std::collections::BTreeMap;
 
@@ -10,21 +11,52 @@ use aie_arch::{Limits, TileKind};
 use aie_image::payload::pattern::{Pattern, Span, fold, offsets, volume};
 use aie_ir::{Unsupported, unsupported};
 
+use super::Fifo;
 use crate::design::BufferRef;
 
 /// A chain this short is kept unrolled, without the iteration dimension.
 const PLAIN_CHAIN: usize = 4;
 const MAX_EXECUTIONS: i64 = 1 << 20;
 
+/// Which of a memory tile's channels a chain is for. Only the cores' side counts passes, since a lock has one count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Host,
+    Cores,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Guard {
+    pub fifo: Fifo,
+    /// How many slots it has, and in how many parts each is filled.
+    pub depth: u32,
+    pub parts: usize,
+}
+
 /// What a visit does, beside its addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Visit {
     pub buffer: BufferRef,
-    /// How many slots the buffer has, or 0 if no lock guards it.
-    pub depth: u32,
+    pub guard: Option<Guard>,
     /// Counts the times that a slot of the buffer has been filled.
     pub lifetime: u32,
+    pub part: usize,
     pub packet: Option<u8>,
+}
+
+/// The tokens that a chain takes in the life of a slot, and in one use of one part.
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    pub for_slot: u8,
+    for_part: u8,
+}
+
+impl Tokens {
+    /// How many the other side takes before it moves a part, and frees after.
+    pub fn for_host(self, part: usize, parts: usize) -> [u8; 2] {
+        let rest = self.for_slot - (parts as u8 - 1) * self.for_part;
+        [0, parts - 1].map(|bulk| if part == bulk { rest } else { self.for_part })
+    }
 }
 
 pub struct Entry {
@@ -37,12 +69,10 @@ pub struct Entry {
 
 pub struct Chain {
     pub entries: Vec<Entry>,
-    /// For each guarded buffer, the passes for which one slot lives.
-    pub passes: BTreeMap<BufferRef, u8>,
+    pub tokens: BTreeMap<Fifo, Tokens>,
 }
 
-/// `one_pass` asks for a chain in which no slot outlives a pass, since only one side of a lock can count.
-pub fn compress(visits: Vec<(Visit, Pattern)>, one_pass: bool) -> Result<Chain, Unsupported> {
+pub fn compress(visits: Vec<(Visit, Pattern)>, side: Side) -> Result<Chain, Unsupported> {
     if visits.is_empty() {
         unsupported!("a memory tile has a buffer that is never filled, or never emptied");
     }
@@ -58,9 +88,7 @@ pub fn compress(visits: Vec<(Visit, Pattern)>, one_pass: bool) -> Result<Chain, 
     }
     let most = TileKind::Memory.descriptors_of(aie_arch::Channel::mm2s(0)).len();
     let lengths = (1..=most).filter(|length| executions.len().is_multiple_of(*length));
-    let cycles = lengths.filter_map(|length| cycle(&executions, length));
-    let mut chains: Vec<Chain> =
-        cycles.filter(|chain| !one_pass || chain.passes.values().all(|&passes| passes == 1)).collect();
+    let mut chains: Vec<Chain> = lengths.filter_map(|length| cycle(&executions, length, side)).collect();
     let is_plain = |chain: &Chain| {
         chain.entries.len() <= PLAIN_CHAIN && chain.entries.iter().all(|entry| entry.iteration.is_none())
     };
@@ -73,12 +101,14 @@ pub fn compress(visits: Vec<(Visit, Pattern)>, one_pass: bool) -> Result<Chain, 
 }
 
 /// The executions as passes over `length` descriptors, if they can be.
-fn cycle(executions: &[(Visit, Pattern)], length: usize) -> Option<Chain> {
+fn cycle(executions: &[(Visit, Pattern)], length: usize, side: Side) -> Option<Chain> {
     let mut entries = Vec::new();
     for (position, (visit, pattern)) in executions[..length].iter().enumerate() {
         let passes = || executions[position..].iter().step_by(length);
         let alike = |(other, its): &(Visit, Pattern)| {
-            (other.buffer, other.packet, &its.spans) == (visit.buffer, visit.packet, &pattern.spans)
+            (other.buffer, other.guard, other.packet, &its.spans)
+                == (visit.buffer, visit.guard, visit.packet, &pattern.spans)
+                && (side == Side::Cores || other.part == visit.part)
         };
         passes().all(alike).then_some(())?;
         let iteration = iteration(&passes().map(|(_, its)| its.offset - pattern.offset).collect::<Vec<_>>())?;
@@ -86,30 +116,41 @@ fn cycle(executions: &[(Visit, Pattern)], length: usize) -> Option<Chain> {
         entries.push(Entry { visit: *visit, pattern: pattern.clone(), iteration, acquires: false, releases: false });
     }
 
-    let mut passes = BTreeMap::new();
-    for first in executions[..length].iter().map(|(visit, _)| visit).filter(|visit| visit.depth > 0) {
-        if passes.contains_key(&first.buffer) {
+    let mut tokens = BTreeMap::new();
+    for guard in executions[..length].iter().filter_map(|(visit, _)| visit.guard) {
+        if tokens.contains_key(&guard.fifo) {
             continue;
         }
-        let lifetimes: Vec<u32> = executions
-            .iter()
-            .filter(|(visit, _)| visit.buffer == first.buffer)
-            .map(|(visit, _)| visit.lifetime)
-            .collect();
-        let per_slot = lifetimes.iter().take_while(|&&lifetime| lifetime == lifetimes[0]).count();
-        lifetimes.chunk_by(u32::eq).all(|slot| slot.len() == per_slot).then_some(())?;
-        let mut own: Vec<&mut Entry> = entries.iter_mut().filter(|entry| entry.visit.buffer == first.buffer).collect();
-        let group = per_slot.min(own.len());
-        (per_slot.is_multiple_of(group) && own.len().is_multiple_of(group)).then_some(())?;
+        let visits = executions.iter().map(|(visit, _)| visit).filter(|visit| visit.guard == Some(guard));
+        let (per_slot, per_part) = rhythm(&visits.collect::<Vec<_>>(), guard.parts)?;
+        let mut own: Vec<&mut Entry> = entries.iter_mut().filter(|entry| entry.visit.guard == Some(guard)).collect();
+        let group =
+            (1..=own.len()).rfind(|&group| per_part.is_multiple_of(group) && own.len().is_multiple_of(group))?;
         for held in own.chunks_mut(group) {
             held[0].acquires = true;
             held[group - 1].releases = true;
         }
-        let count = per_slot / group;
-        (count * first.depth as usize <= Limits::MAX_LOCK_VALUE.into()).then_some(())?;
-        passes.insert(first.buffer, count as u8);
+        let (for_slot, for_part) = (per_slot / group, per_part / group);
+        let fits = match side {
+            Side::Host => for_slot == guard.parts,
+            Side::Cores => for_slot * guard.depth as usize <= Limits::MAX_LOCK_VALUE.into(),
+        };
+        fits.then_some(())?;
+        tokens.insert(guard.fifo, Tokens { for_slot: for_slot as u8, for_part: for_part as u8 });
     }
-    Some(Chain { entries, passes })
+    Some(Chain { entries, tokens })
+}
+
+/// The visits in a slot's life and in one use of a part, if all lives are alike and take the parts in turn.
+fn rhythm(visits: &[&Visit], parts: usize) -> Option<(usize, usize)> {
+    let mut lives = visits.chunk_by(|a, b| a.lifetime == b.lifetime).peekable();
+    let first = *lives.peek()?;
+    let per_part = first.iter().take_while(|visit| visit.part == 0).count();
+    let is_alike = |life: &[&Visit]| {
+        life.len() == first.len() && life.iter().enumerate().all(|(at, visit)| visit.part == at / per_part % parts)
+    };
+    (per_part > 0 && first.len().is_multiple_of(per_part * parts) && lives.all(is_alike))
+        .then_some((first.len(), per_part))
 }
 
 /// The iteration dimension that gives these offsets, which start at zero.

@@ -4,6 +4,8 @@
 //! ring of slots, so a lane's chain is short however long the reduction. Any other operand rides: it passes through the
 //! last lane's ring in slot-sized chunks, and the core copies it out.
 
+use std::collections::BTreeMap;
+
 use aie_arch::{Device, Tile};
 use aie_image::payload::pattern::{Span, coalesce};
 use aie_ir::nest::{BufferId, Home, Loop, Move, Nest, Spread, Statement};
@@ -48,16 +50,31 @@ pub struct Access {
     pub spans: Vec<Span>,
 }
 
+/// One iteration of a move's loop over the memory tiles: the column that makes it, and the shares that it covers.
+pub struct Carrier {
+    pub counters: Counters,
+    pub column: u8,
+    pub shares: Vec<Share>,
+}
+
+impl Carrier {
+    /// Which of a pair of memory tiles it is.
+    pub fn portion(&self) -> usize {
+        (self.column - self.shares[0].column).into()
+    }
+}
+
 /// A statement of the panel.
 pub enum Item<'a> {
     Loop(Counter, i64, Vec<Item<'a>>),
-    /// For each iteration of its loop over the memory tiles, the share that it moves.
+    /// If a carrier has several shares, they take turns for `turn_elements` each.
     HostMove {
         memory: BufferId,
         tensor: BufferId,
         host: Strided,
         access: Access,
-        shares: Vec<(Counters, Share)>,
+        turn_elements: i64,
+        carriers: Vec<Carrier>,
     },
     Cores(&'a [Loop], Vec<CoreItem<'a>>),
 }
@@ -154,13 +171,52 @@ impl<'a> Links<'a> {
         if !matches!(self.nest.buffer(sides.inner.buffer).home, Home::MemoryTile { .. }) {
             unsupported!("a move to or from a core must be inside a loop over the cores");
         }
-        let (host, inner) = (Strided::of(self.nest, sides.outer, 0)?, Strided::of(self.nest, sides.inner, 2)?);
+        if sides.inner.window.is_some() {
+            unsupported!("only a move to the cores may see its memory-tile buffer through a window");
+        }
+        let (host, mut inner) = (Strided::of(self.nest, sides.outer, 0)?, sides.inner.clone());
+        // A range of columns or of slots is a pool. Its level is the only one that does not step within a share.
+        let pool = inner.slices.iter_mut().take(2).enumerate().find_map(|(dim, slice)| Some((dim, slice.size.take()?)));
+        let mut within = Strided::of(self.nest, &inner, 2)?;
+        if let Some((_, count)) = &pool {
+            within.sizes.insert(0, count.clone());
+            within.strides.insert(0, Expr::Const(0));
+        }
         // The stream keeps the host's order, which gives the DRAM its longest runs.
-        let spans =
-            sides.levels(&host, &inner)?.into_iter().map(|level| Span { size: level.size, stride: level.inner_stride });
-        let access = Access { spans: coalesce(spans), offset: inner.offset };
-        let shares = self.shares(sides.inner, loops)?;
-        Ok(Item::HostMove { memory: sides.inner.buffer, tensor: sides.outer.buffer, host, access, shares })
+        let levels = sides.levels(&host, &within)?;
+        let spans = || levels.iter().map(|level| Span { size: level.size, stride: level.inner_stride });
+        let turn_elements = spans().rev().take_while(|span| span.stride != 0).map(|span| span.size).product();
+        let access = Access { spans: coalesce(spans().filter(|span| span.stride != 0)), offset: within.offset };
+        let pool = pool.map_or((1, 1), |(dim, count)| (dim, count.constant().unwrap_or(0)));
+        let carriers = self.carriers(self.shares(&inner, loops)?, pool)?;
+        Ok(Item::HostMove { memory: inner.buffer, tensor: sides.outer.buffer, host, access, turn_elements, carriers })
+    }
+
+    /// Each of `firsts` starts `count` shares along dimension `dim`. A pair of columns is named twice, once for each.
+    fn carriers(
+        &self,
+        firsts: Vec<(Counters, Share)>,
+        (dim, count): (usize, i64),
+    ) -> Result<Vec<Carrier>, Unsupported> {
+        let (mut carriers, mut named) = (Vec::<Carrier>::new(), BTreeMap::new());
+        for (counters, first) in firsts {
+            let earlier: &mut u8 = named.entry(first).or_default();
+            let (room, turns) = match dim {
+                0 => ((self.device.columns() - first.column).min(2), count),
+                _ => (Device::CORE_ROWS.saturating_sub(first.slot), 1),
+            };
+            if count > room.max(1).into() || i64::from(*earlier) >= turns {
+                unsupported!("a move covers slots of one memory tile once, or two neighbouring tiles once for each");
+            }
+            let share = |at: u8| match dim {
+                0 => Share { column: first.column + at, ..first },
+                _ => Share { slot: first.slot + at, ..first },
+            };
+            let shares = (0..count as u8).map(share).collect();
+            carriers.push(Carrier { counters, column: first.column + *earlier, shares });
+            *earlier += 1;
+        }
+        Ok(carriers)
     }
 
     fn core_move(&mut self, own: &Move, loops: &[Loop], frequency: i64) -> Result<CoreItem<'a>, Unsupported> {
@@ -284,6 +340,10 @@ impl<'a> Links<'a> {
 }
 
 impl Link {
+    pub fn share_words(&self) -> i64 {
+        (self.share_bytes / WORD_BYTES).into()
+    }
+
     pub fn padded_bytes(&self) -> u32 {
         self.tile_bytes.next_multiple_of(VECTOR_BYTES)
     }

@@ -6,177 +6,142 @@ use aie_arch::{Direction, Tile, TileKind};
 use aie_image::payload::pattern::{Pattern, Span};
 use aie_ir::{Unsupported, unsupported};
 
-use super::Fifo;
-use super::chain::{Chain, Visit, compress};
+use super::chain::{Chain, Guard, Side, Tokens, Visit, compress};
 use super::core_tiles::CoreChannels;
-use super::links::{Access, CoreItem, Item, Lane, Link, Links, Share};
-use super::views::Counters;
+use super::events::{Event, Panel, VECTOR_WORDS};
+use super::links::{Carrier, Lane, Links, Share};
+use super::{Fifo, pools};
+use crate::WORD_BYTES;
 use crate::design::{BufferRef, Descriptor, Design, DmaRef, Flow};
-use crate::{VECTOR_BYTES, WORD_BYTES};
 
 /// The shim channel of each column and lane.
 pub type ShimChannels = BTreeMap<(u8, Lane), DmaRef>;
 
-/// The most moves in one panel, which bounds the time to lower it.
-const MAX_EVENTS: usize = 1 << 20;
-const VECTOR_WORDS: i64 = (VECTOR_BYTES / WORD_BYTES) as i64;
-
-/// A move in the memory tiles, in words from the start of a share.
-enum Event<'a> {
-    Host {
-        link: usize,
-        pattern: Pattern,
-        shares: &'a [(Counters, Share)],
-    },
-    Core {
-        link: usize,
-        pattern: Pattern,
-    },
-    /// Zeros that complete a rider's last vector, or its last chunk.
-    Filler {
-        lane: Lane,
-        words: i64,
-    },
-}
+/// The shares of one column that one channel carries to or from the cores.
+type Group = Vec<Share>;
 
 pub fn add(design: &mut Design, links: &Links, cores: &CoreChannels) -> Result<ShimChannels, Unsupported> {
-    let mut events = Vec::new();
-    trace(links, &links.items, &mut Counters::new(), &mut events)?;
-    let mut shims = ShimChannels::new();
-    let columns: BTreeSet<u8> = links.all.iter().flat_map(|link| &link.shares).map(|share| share.column).collect();
-    for column in columns {
-        let mut spare_senders = usize::from(TileKind::Memory.limits().channels) - links.lanes().count();
-        for lane in links.lanes() {
-            let members = || links.all.iter().filter(|link| link.lane == lane);
-            let shares = members().flat_map(|link| &link.shares).filter(|share| share.column == column);
-            let slots: Vec<u8> = shares.map(|share| share.slot).collect::<BTreeSet<_>>().into_iter().collect();
-            if slots.is_empty() {
-                continue;
-            }
+    let (panel, mut shims) = (Panel::of(links)?, ShimChannels::new());
+    let senders = usize::from(TileKind::Memory.limits().channels) - links.lanes().count();
+    let mut spare_senders: BTreeMap<u8, usize> = BTreeMap::new();
+    for lane in links.lanes() {
+        let members = || links.all.iter().filter(|link| link.lane == lane);
+        let shares = Vec::from_iter(members().flat_map(|link| &link.shares).copied().collect::<BTreeSet<_>>());
+        let mut groups = Vec::new();
+        for own in shares.chunk_by(|a, b| a.column == b.column) {
             // A channel for each slot is fastest. Where there are too few, one sends packets to each core in turn.
-            let apart = lane == Lane::Out || (members().count() == 1 && slots.len() <= spare_senders + 1);
+            let spare = spare_senders.entry(own[0].column).or_insert(senders);
+            let apart = lane == Lane::Out || (members().count() == 1 && own.len() <= *spare + 1);
             if apart && lane != Lane::Out {
-                spare_senders -= slots.len() - 1;
+                *spare -= own.len() - 1;
             }
-            let groups: Vec<&[u8]> = slots.chunks(if apart { 1 } else { slots.len() }).collect();
-            let mut builder = LaneBuilder { design, links, events: &events, column, lane, fifos: BTreeMap::new() };
-            shims.insert((column, lane), builder.build(&groups, cores)?);
+            groups.extend(own.chunks(if apart { 1 } else { own.len() }).map(<[Share]>::to_vec));
+        }
+        let (places, tokens) = (BTreeMap::new(), BTreeMap::new());
+        let mut builder = LaneBuilder { design, links, panel: &panel, lane, places, tokens };
+        builder.add_pooled_fifos();
+        for group in &groups {
+            builder.add_fifos(group);
+            builder.add_core_side(group, cores)?;
+        }
+        for column in shares.iter().map(|share| share.column).collect::<BTreeSet<_>>() {
+            shims.insert((column, lane), builder.add_host_side(column)?);
         }
     }
     Ok(shims)
 }
 
-fn pattern(link: &Link, access: &Access, counters: &Counters) -> Result<Pattern, Unsupported> {
-    let Some(offset) = access.offset.evaluate(&[], counters) else {
-        unsupported!("a position in a memory tile may depend only on the loops inside a panel");
-    };
-    match Pattern::of_elements(offset, &access.spans, link.element_bytes) {
-        Some(pattern) if pattern.end().is_some_and(|end| end <= (link.share_bytes / WORD_BYTES).into()) => Ok(pattern),
-        Some(_) => unsupported!("a move reaches outside its memory-tile buffer"),
-        None => unsupported!("a move takes part of a 32-bit word, and a DMA moves only whole ones"),
-    }
-}
-
-/// Runs one panel, and lists its moves.
-fn trace<'a>(
-    links: &Links,
-    items: &'a [Item],
-    counters: &mut Counters,
-    events: &mut Vec<Event<'a>>,
-) -> Result<(), Unsupported> {
-    for item in items {
-        match item {
-            _ if events.len() > MAX_EVENTS => unsupported!("one panel makes more than {MAX_EVENTS} moves"),
-            Item::Loop(counter, count, body) => {
-                for iteration in 0..*count {
-                    counters.push((*counter, iteration));
-                    trace(links, body, counters, events)?;
-                    counters.pop();
-                }
-            }
-            Item::HostMove { memory, access, shares, .. } => {
-                let Some(link) = links.all.iter().position(|link| link.memory == *memory) else {
-                    unsupported!("no core uses one of the memory-tile buffers");
-                };
-                events.push(Event::Host { link, pattern: pattern(&links.all[link], access, counters)?, shares });
-            }
-            Item::Cores(_, body) => {
-                for run in links.runs(body) {
-                    let mut sent = 0;
-                    for (position, item) in run.iter().enumerate() {
-                        let &CoreItem::Move { link, ref access } = item else { continue };
-                        let own = &links.all[link];
-                        events.push(Event::Core { link, pattern: pattern(own, access, counters)? });
-                        let boundary =
-                            if position + 1 == run.len() { links.slot_bytes(own.lane) } else { VECTOR_BYTES };
-                        let end = sent + own.tile_bytes;
-                        sent = end.next_multiple_of(boundary);
-                        let words = i64::from((sent - end) / WORD_BYTES);
-                        let parts = [words % VECTOR_WORDS, words - words % VECTOR_WORDS].into_iter();
-                        events.extend(
-                            parts
-                                .filter(|&words| own.rides && words > 0)
-                                .map(|words| Event::Filler { lane: own.lane, words }),
-                        );
-                    }
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Builds one lane of one column.
 struct LaneBuilder<'a> {
     design: &'a mut Design,
     links: &'a Links<'a>,
-    events: &'a [Event<'a>],
-    column: u8,
+    panel: &'a Panel<'a>,
     lane: Lane,
-    /// By link and slot: the FIFO that holds the share, and the share's word offset in it.
-    fifos: BTreeMap<(usize, u8), (Fifo, i64)>,
+    /// By link, share and portion: the FIFO that holds it, and its word offset in a slot.
+    places: BTreeMap<(usize, Share, usize), (Fifo, i64)>,
+    /// How the cores' side counts each FIFO's slots.
+    tokens: BTreeMap<Fifo, Tokens>,
 }
 
-impl LaneBuilder<'_> {
-    /// Each of `groups` is the slots that one channel carries to or from the cores. Gives the shim's channel.
-    fn build(&mut self, groups: &[&[u8]], cores: &CoreChannels) -> Result<DmaRef, Unsupported> {
-        let inbound = self.lane != Lane::Out;
-        let [receiving, sending] = [Direction::S2mm, Direction::Mm2s];
-        let mut passes = BTreeMap::new();
-        for group in groups {
-            self.add_fifos(group);
-            let (visits, audiences) = self.core_visits(group);
-            let chain = compress(visits, false)?;
-            let dma = self.add_channel(&chain, if inbound { sending } else { receiving }, &BTreeMap::new());
-            passes.extend(chain.passes);
-            for (position, audience) in audiences.iter().enumerate() {
-                let ends: Vec<DmaRef> = audience.iter().map(|&core| cores[core][&self.lane]).collect();
-                self.design.flows.push(match ends.as_slice() {
-                    _ if inbound => Flow { source: dma, targets: ends, packet: self.packet(&audiences, position) },
-                    &[source] if audiences.len() == 1 => Flow { source, targets: vec![dma], packet: None },
-                    _ => unsupported!("two cores send their results to one place"),
-                });
-            }
-        }
-        for (fifo, _) in self.fifos.values() {
-            let slots = self.design.buffers[fifo.buffer.0].slots as u8;
-            self.design.locks[fifo.empty.0].initial = slots * passes[&fifo.buffer];
-        }
-        let chain = compress(self.host_visits()?, true)?;
-        if chain.passes.len() != passes.len() {
-            unsupported!("a memory-tile buffer is never moved to or from host memory");
-        }
-        let dma = self.add_channel(&chain, if inbound { receiving } else { sending }, &passes);
-        let shim = self.design.add_dma(Tile::shim(self.column), if inbound { sending } else { receiving }, Vec::new());
-        let (source, target) = if inbound { (shim, dma) } else { (dma, shim) };
-        self.design.flows.push(Flow { source, targets: vec![target], packet: None });
-        Ok(shim)
+impl<'a> LaneBuilder<'a> {
+    /// The direction of a memory tile's channel on one side.
+    fn direction(&self, side: Side) -> Direction {
+        if (self.lane == Lane::Out) == (side == Side::Host) { Direction::Mm2s } else { Direction::S2mm }
     }
 
-    /// The cores that use a share of a link.
-    fn audience(&self, link: &Link, slot: u8) -> Vec<usize> {
-        let share = Share { column: self.column, slot };
-        (0..link.shares.len()).filter(|&core| link.shares[core] == share).collect()
+    /// Each move to or from host memory on this lane, with its link.
+    fn carriers(&self) -> impl Iterator<Item = (usize, &'a Carrier)> + use<'a> {
+        let (links, lane) = (self.links, self.lane);
+        let own = self.panel.events.iter().filter_map(move |event| match event {
+            Event::Host { link, moves, .. } if links.all[*link].lane == lane => Some((*link, moves)),
+            _ => None,
+        });
+        own.flat_map(|(link, moves)| moves.iter().map(move |&(carrier, _)| (link, carrier)))
+    }
+
+    /// A pool's shares lie in one buffer of the tile that moves them, each with its own locks.
+    fn add_pooled_fifos(&mut self) {
+        for (index, carrier) in self.carriers().filter(|(_, carrier)| carrier.shares.len() > 1) {
+            let (link, key) = (&self.links.all[index], |share: Share| (index, share, carrier.portion()));
+            if self.places.contains_key(&key(carrier.shares[0])) {
+                continue;
+            }
+            let words = link.share_words() / self.panel.cuts[index].portions as i64;
+            let bytes = words as u32 * WORD_BYTES * carrier.shares.len() as u32;
+            let buffer = self.design.add_buffer(Tile::memory(carrier.column), bytes, link.memory_depth);
+            for (position, &share) in (0..).zip(&carrier.shares) {
+                self.places.insert(key(share), (self.design.add_locks(buffer), position * words));
+            }
+        }
+    }
+
+    /// The other shares of a link that one channel carries have one FIFO.
+    fn add_fifos(&mut self, group: &Group) {
+        for (index, link) in self.links.all.iter().enumerate().filter(|(_, link)| link.lane == self.lane) {
+            let is_new =
+                |share: &&Share| link.shares.contains(share) && !self.places.contains_key(&(index, **share, 0));
+            let shares: Vec<Share> = group.iter().filter(is_new).copied().collect();
+            if let Some(first) = shares.first() {
+                let bytes = link.share_bytes * shares.len() as u32;
+                let fifo = self.design.add_fifo(Tile::memory(first.column), bytes, link.memory_depth);
+                for (position, &share) in (0..).zip(&shares) {
+                    self.places.insert((index, share, 0), (fifo, position * link.share_words()));
+                }
+            }
+        }
+    }
+
+    fn add_core_side(&mut self, group: &Group, cores: &CoreChannels) -> Result<(), Unsupported> {
+        let (visits, audiences) = self.core_visits(group)?;
+        let chain = compress(visits, Side::Cores)?;
+        let dma = self.add_channel(group[0].column, &chain, Side::Cores);
+        for (fifo, tokens) in chain.tokens {
+            let slots = self.design.buffers[fifo.buffer.0].slots as u8;
+            self.design.locks[fifo.empty.0].initial = slots * tokens.for_slot;
+            self.tokens.insert(fifo, tokens);
+        }
+        for (position, audience) in audiences.iter().enumerate() {
+            let ends: Vec<DmaRef> = audience.iter().map(|&core| cores[core][&self.lane]).collect();
+            self.design.flows.push(match (self.lane, ends.as_slice()) {
+                (Lane::In(_), _) => Flow { source: dma, targets: ends, packet: self.packet(&audiences, position) },
+                (Lane::Out, &[source]) if audiences.len() == 1 => Flow { source, targets: vec![dma], packet: None },
+                _ => unsupported!("two cores send their results to one place"),
+            });
+        }
+        Ok(())
+    }
+
+    /// Gives the shim's channel.
+    fn add_host_side(&mut self, column: u8) -> Result<DmaRef, Unsupported> {
+        let chain = compress(self.host_visits(column)?, Side::Host)?;
+        let is_here = |fifo: &&Fifo| self.design.buffers[fifo.buffer.0].tile.column == column;
+        if !self.tokens.keys().filter(is_here).eq(chain.tokens.keys()) {
+            unsupported!("each slot of a memory-tile buffer needs a move to or from host memory, and a core");
+        }
+        let dma = self.add_channel(column, &chain, Side::Host);
+        let shim = self.design.add_dma(Tile::shim(column), self.direction(Side::Cores), Vec::new());
+        let (source, target) = if self.lane == Lane::Out { (dma, shim) } else { (shim, dma) };
+        self.design.flows.push(Flow { source, targets: vec![target], packet: None });
+        Ok(shim)
     }
 
     /// A packet's id has a bit for each row that it goes to, which lets a switch tell them apart with few rules.
@@ -185,131 +150,141 @@ impl LaneBuilder<'_> {
         (audiences.len() > 1).then(|| rows.fold(0, |id, row| id | row))
     }
 
-    fn add_fifos(&mut self, group: &[u8]) {
-        for (index, link) in self.links.all.iter().enumerate().filter(|(_, link)| link.lane == self.lane) {
-            let slots: Vec<u8> = group.iter().copied().filter(|&slot| !self.audience(link, slot).is_empty()).collect();
-            if !slots.is_empty() {
-                let bytes = link.share_bytes * slots.len() as u32;
-                let fifo = self.design.add_fifo(Tile::memory(self.column), bytes, link.memory_depth);
-                let offset = |position: usize| position as i64 * i64::from(link.share_bytes / WORD_BYTES);
-                self.fifos.extend(
-                    slots.iter().enumerate().map(|(position, &slot)| ((index, slot), (fifo, offset(position)))),
-                );
-            }
-        }
-    }
-
     /// The events of enough panels to bring every buffer back to its first slot, each with its link's lifetime.
-    fn period(&self) -> impl Iterator<Item = (&Event<'_>, u32)> {
-        let (links, inbound) = (self.links, self.lane != Lane::Out);
+    fn period(&self) -> impl Iterator<Item = (&'a Event<'a>, u32)> + use<'a> {
+        let (links, events, inbound) = (self.links, &self.panel.events, self.lane != Lane::Out);
         let refills = |link: usize| {
-            self.events.iter().filter(|event| matches!(event, Event::Host { link: own, .. } if *own == link)).count()
+            events
+                .iter()
+                .filter(|event| matches!(event, Event::Host { link: own, part: 0, .. } if *own == link))
+                .count()
         };
-        let counts: Vec<(usize, usize)> =
-            self.fifos.keys().map(|&(link, _)| (refills(link), links.all[link].memory_depth as usize)).collect();
+        let members = links.all.iter().enumerate().filter(|(_, link)| link.lane == self.lane);
+        let counts: Vec<_> = members.map(|(index, link)| (refills(index), link.memory_depth as usize)).collect();
         let panels =
             (1..).find(|panels| counts.iter().all(|(refills, depth)| (panels * refills) % depth == 0)).unwrap_or(1);
-        let mut host_moves = vec![0u32; links.all.len()];
-        self.events.iter().cycle().take(self.events.len() * panels).map(move |event| match *event {
-            Event::Host { link, .. } => {
-                host_moves[link] += 1;
-                (event, host_moves[link] - 1)
+        let mut begun = vec![0u32; links.all.len()];
+        events.iter().cycle().take(events.len() * panels).map(move |event| match *event {
+            Event::Host { link, part, .. } => {
+                begun[link] += u32::from(part == 0);
+                (event, begun[link] - 1)
             }
-            Event::Core { link, .. } => (event, host_moves[link].wrapping_sub(inbound.into())),
+            Event::Core { link, .. } => (event, begun[link].wrapping_sub(inbound.into())),
             Event::Filler { .. } => (event, 0),
         })
     }
 
-    fn visit(&self, link: usize, slot: u8, lifetime: u32, pattern: &Pattern) -> Option<(Visit, Pattern)> {
-        let &(fifo, share_offset) = self.fifos.get(&(link, slot))?;
+    /// A visit to one part of a share's portion, and the word of its buffer at which that portion starts.
+    fn visit(&self, place: (usize, Share, usize), lifetime: u32, part: usize) -> Result<(Visit, i64), Unsupported> {
+        let Some(&(fifo, offset)) = self.places.get(&place) else {
+            unsupported!("each slot of a memory-tile buffer needs a move to or from host memory, and a core");
+        };
         let buffer = &self.design.buffers[fifo.buffer.0];
-        let offset = i64::from(lifetime % buffer.slots * (buffer.bytes.0 / WORD_BYTES)) + share_offset + pattern.offset;
-        let visit = Visit { buffer: fifo.buffer, depth: buffer.slots, lifetime, packet: None };
-        Some((visit, Pattern { offset, spans: pattern.spans.clone() }))
+        let guard = Guard { fifo, depth: buffer.slots, parts: self.panel.cuts[place.0].parts };
+        let visit = Visit { buffer: fifo.buffer, guard: Some(guard), lifetime, part, packet: None };
+        Ok((visit, i64::from(lifetime % buffer.slots * (buffer.bytes.0 / WORD_BYTES)) + offset))
     }
 
-    fn host_visits(&self) -> Result<Vec<(Visit, Pattern)>, Unsupported> {
+    fn host_visits(&self, column: u8) -> Result<Vec<(Visit, Pattern)>, Unsupported> {
         let mut visits = Vec::new();
         for (event, lifetime) in self.period() {
-            let &Event::Host { link, ref pattern, shares } = event else { continue };
-            for (_, share) in
-                shares.iter().filter(|(_, share)| share.column == self.column && self.links.all[link].lane == self.lane)
-            {
-                let Some(visit) = self.visit(link, share.slot, lifetime, pattern) else {
-                    unsupported!("no core uses one of a memory tile's slots");
+            let &Event::Host { link, part, turn_words, ref moves } = event else { continue };
+            let is_own =
+                |(carrier, _): &&(&Carrier, _)| carrier.column == column && self.links.all[link].lane == self.lane;
+            for (carrier, pattern) in moves.iter().filter(is_own) {
+                let visit = |&share: &Share| self.visit((link, share, carrier.portion()), lifetime, part);
+                let own = carrier.shares.iter().map(visit).collect::<Result<Vec<_>, _>>()?;
+                let ((first, start), stride) = (own[0], own.get(1).map_or(0, |second| second.1 - own[0].1));
+                let follows = |(at, (visit, offset)): (i64, &(Visit, i64))| {
+                    visit.buffer == first.buffer && *offset == start + at * stride
                 };
-                visits.push(visit);
+                if !(0..).zip(&own).all(follows) {
+                    unsupported!("every move of a memory-tile buffer must cover the same shares");
+                }
+                let pattern = Pattern { offset: start + pattern.offset, spans: pattern.spans.clone() };
+                let pieces = pools::pieces(&pattern, turn_words, Span { size: own.len() as i64, stride });
+                let unguarded = Visit { guard: None, ..first };
+                visits
+                    .extend(pieces.into_iter().map(|(share, piece)| (share.map_or(unguarded, |at| own[at].0), piece)));
             }
         }
         Ok(visits)
     }
 
     /// What a group's channel does, and the sets of cores that it does it with.
-    fn core_visits(&mut self, group: &[u8]) -> (Vec<(Visit, Pattern)>, Vec<Vec<usize>>) {
-        let shares = self.fifos.keys().filter(|(_, slot)| group.contains(slot));
-        let audience_of: BTreeMap<(usize, u8), Vec<usize>> =
-            shares.map(|&(link, slot)| ((link, slot), self.audience(&self.links.all[link], slot))).collect();
-        let everyone: Vec<usize> =
-            audience_of.values().flatten().copied().collect::<BTreeSet<_>>().into_iter().collect();
-        let filler = self.add_filler();
+    fn core_visits(&mut self, group: &Group) -> Result<(Vec<(Visit, Pattern)>, Vec<Vec<usize>>), Unsupported> {
+        let mut audience_of: BTreeMap<(usize, Share), Vec<usize>> = BTreeMap::new();
+        for (index, link) in self.links.all.iter().enumerate().filter(|(_, link)| link.lane == self.lane) {
+            for (core, share) in link.shares.iter().enumerate().filter(|(_, share)| group.contains(share)) {
+                audience_of.entry((index, *share)).or_default().push(core);
+            }
+        }
+        let everyone = Vec::from_iter(audience_of.values().flatten().copied().collect::<BTreeSet<_>>());
+        let filler = self.add_filler(group[0].column);
         let audiences = audience_of.values().chain(filler.map(|_| &everyone));
-        let audiences: Vec<Vec<usize>> = audiences.cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let audiences = Vec::from_iter(audiences.cloned().collect::<BTreeSet<_>>());
         let packet = |audience: &Vec<usize>| self.packet(&audiences, audiences.iter().position(|own| own == audience)?);
-        let packets: BTreeMap<(usize, u8), Option<u8>> =
-            audience_of.iter().map(|(&share, audience)| (share, packet(audience))).collect();
+        let packets: BTreeMap<_, _> = audience_of.iter().map(|(&share, audience)| (share, packet(audience))).collect();
 
         let mut visits = Vec::new();
         for (event, lifetime) in self.period() {
             match (event, filler) {
-                (&Event::Core { link, ref pattern }, _) => visits.extend(group.iter().filter_map(|&slot| {
-                    let (visit, pattern) = self.visit(link, slot, lifetime, pattern)?;
-                    Some((Visit { packet: packets[&(link, slot)], ..visit }, pattern))
-                })),
+                (&Event::Core { link, part, portion, ref pattern }, _) => {
+                    for (share, &packet) in
+                        group.iter().filter_map(|&share| Some((share, packets.get(&(link, share))?)))
+                    {
+                        let (visit, start) = self.visit((link, share, portion), lifetime, part)?;
+                        let pattern = Pattern { offset: start + pattern.offset, spans: pattern.spans.clone() };
+                        visits.push((Visit { packet, ..visit }, pattern));
+                    }
+                }
                 (&Event::Filler { lane, words }, Some(buffer)) if lane == self.lane => {
                     // A descriptor has no step of zero, so its vectors overlap, each a word further on.
                     let vector = words.min(VECTOR_WORDS);
                     let spans = vec![Span { size: words / vector, stride: 1 }, Span { size: vector, stride: 1 }];
-                    visits.push((
-                        Visit { buffer, depth: 0, lifetime: 0, packet: packet(&everyone) },
-                        Pattern { offset: 0, spans },
-                    ));
+                    let visit = Visit { buffer, guard: None, lifetime: 0, part: 0, packet: packet(&everyone) };
+                    visits.push((visit, Pattern { offset: 0, spans }));
                 }
                 _ => {}
             }
         }
-        (visits, audiences)
+        Ok((visits, audiences))
     }
 
-    fn add_filler(&mut self) -> Option<BufferRef> {
-        let lengths = self.events.iter().filter_map(|event| match *event {
+    fn add_filler(&mut self, column: u8) -> Option<BufferRef> {
+        let lengths = self.panel.events.iter().filter_map(|event| match *event {
             Event::Filler { lane, words } if lane == self.lane => Some(words),
             _ => None,
         });
         let words = lengths.max()? / VECTOR_WORDS + VECTOR_WORDS;
-        let buffer = self.design.add_buffer(Tile::memory(self.column), words as u32 * WORD_BYTES, 1);
+        let buffer = self.design.add_buffer(Tile::memory(column), words as u32 * WORD_BYTES, 1);
         self.design.buffers[buffer.0].zeroed = true;
         Some(buffer)
     }
 
-    /// `tokens` says how many a slot of each buffer counts for, where that is not one.
-    fn add_channel(&mut self, chain: &Chain, direction: Direction, tokens: &BTreeMap<BufferRef, u8>) -> DmaRef {
+    fn add_channel(&mut self, column: u8, chain: &Chain, side: Side) -> DmaRef {
+        let direction = self.direction(side);
         let descriptors = chain.entries.iter().map(|entry| {
-            let buffer = entry.visit.buffer;
-            let fifo = self.fifos.values().map(|&(fifo, _)| fifo).find(|fifo| fifo.buffer == buffer);
-            let locks = fifo.map(|fifo| fifo.locks(direction == Direction::S2mm));
-            let count = tokens.get(&buffer).copied().unwrap_or(1);
+            let locks = entry.visit.guard.map(|guard| {
+                let (taken, freed) = guard.fifo.locks(direction == Direction::S2mm);
+                let [take, free] = match side {
+                    Side::Cores => [1, 1],
+                    Side::Host => self.tokens[&guard.fifo].for_host(entry.visit.part, guard.parts),
+                };
+                ((taken, take), (freed, free))
+            });
             Descriptor {
-                buffer,
+                buffer: entry.visit.buffer,
                 slot: 0,
                 pattern: entry.pattern.clone(),
                 iteration: entry.iteration,
-                acquire: locks.filter(|_| entry.acquires).map(|(lock, _)| (lock, count)),
-                release: locks.filter(|_| entry.releases).map(|(_, lock)| (lock, count)),
+                acquire: locks.filter(|_| entry.acquires).map(|(acquire, _)| acquire),
+                release: locks.filter(|_| entry.releases).map(|(_, release)| release),
                 packet: entry.visit.packet,
                 id: None,
             }
         });
         let descriptors = descriptors.collect();
-        self.design.add_dma(Tile::memory(self.column), direction, descriptors)
+        self.design.add_dma(Tile::memory(column), direction, descriptors)
     }
 }

@@ -7,8 +7,10 @@
 mod chain;
 mod core_program;
 mod core_tiles;
+mod events;
 mod links;
 mod memory_tiles;
+mod pools;
 mod sequence;
 mod views;
 
@@ -46,7 +48,7 @@ pub fn lower(
 }
 
 /// A buffer whose slots pass from a producer to a consumer and back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Fifo {
     buffer: BufferRef,
     empty: LockRef,
@@ -67,9 +69,15 @@ impl Design {
     }
 
     fn add_fifo(&mut self, tile: Tile, bytes: u32, slots: u32) -> Fifo {
+        let buffer = self.add_buffer(tile, bytes, slots);
+        self.add_locks(buffer)
+    }
+
+    fn add_locks(&mut self, buffer: BufferRef) -> Fifo {
+        let Buffer { tile, slots, .. } = self.buffers[buffer.0];
         let (empty, full) = (LockRef(self.locks.len()), LockRef(self.locks.len() + 1));
         self.locks.extend([slots as u8, 0].map(|initial| Lock { tile, initial, id: None }));
-        Fifo { buffer: self.add_buffer(tile, bytes, slots), empty, full }
+        Fifo { buffer, empty, full }
     }
 
     fn add_dma(&mut self, tile: Tile, direction: Direction, chain: Vec<Descriptor>) -> DmaRef {

@@ -7,7 +7,7 @@ use aie_ir::dispatch::dense_strides;
 use aie_ir::nest::{BufferId, Home, Layout, Move, Nest, Statement, View};
 use aie_ir::{Counter, Expr, Unsupported, unsupported};
 
-use super::links::{Item, Lane, Links};
+use super::links::{Carrier, Item, Lane, Links};
 use super::memory_tiles::ShimChannels;
 
 struct Builder<'a> {
@@ -96,10 +96,10 @@ impl Builder<'_> {
             match item {
                 Item::Loop(counter, count, body) => self.in_loops(&[(*counter, Expr::Const(*count))], body)?,
                 Item::Cores(..) => {}
-                Item::HostMove { memory, tensor, host, shares, .. } => {
+                Item::HostMove { memory, tensor, host, carriers, .. } => {
                     let lane = self.links.all.iter().find(|link| link.memory == *memory).map(|link| link.lane);
-                    for (counters, share) in shares {
-                        let shim = lane.and_then(|lane| self.shims.get(&(share.column, lane)));
+                    for Carrier { counters, column, .. } in carriers {
+                        let shim = lane.and_then(|lane| self.shims.get(&(*column, lane)));
                         let (Some(shim), Some(&index)) = (shim, self.tensors.get(tensor)) else {
                             unsupported!("a move has no tensor at one end, or no core at the other");
                         };

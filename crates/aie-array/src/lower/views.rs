@@ -43,8 +43,10 @@ pub struct Strided {
 impl Strided {
     pub fn of(nest: &Nest, view: &View, skipped: usize) -> Result<Strided, Unsupported> {
         let buffer = nest.buffer(view.buffer);
-        let strides = match &buffer.home {
-            Home::Binding(place) => place.strides.clone(),
+        let strides = match (&buffer.home, &view.window) {
+            (Home::MemoryTile { .. }, Some(window)) => window.iter().map(|span| span.stride.into()).collect(),
+            (_, Some(_)) => unsupported!("only a memory-tile buffer may be seen through a window"),
+            (Home::Binding(place), None) => place.strides.clone(),
             _ => dense_strides(&buffer.shape),
         };
         if view.slices.len() != strides.len() || view.slices.iter().take(skipped).any(|slice| slice.size.is_some()) {

@@ -161,7 +161,7 @@ impl<'a> Expansion<'a> {
         if let Some(bindings) = bindings {
             self.separate(&mut launch.buffers, bindings)?;
         }
-        launch.transfers = tasks::schedule(self.payload, self.moves(&launch.buffers)?)?;
+        launch.transfers = self.payload.without_preloaded(tasks::schedule(self.payload, self.moves(&launch.buffers)?)?);
         Ok(launch)
     }
 

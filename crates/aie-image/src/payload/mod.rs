@@ -7,6 +7,7 @@
 mod expr;
 mod launch;
 pub mod pattern;
+mod preload;
 mod state;
 mod tasks;
 
@@ -15,6 +16,7 @@ pub use expr::{Counter, Expr, Operator};
 pub use launch::{Launch, LaunchBuffer, Source, Staging};
 use serde::{Deserialize, Serialize};
 pub use state::{ArrayState, Setup};
+pub use tasks::task_count;
 
 pub const MAGIC: [u8; 8] = *b"AMDAIEPL";
 pub const VERSION: u32 = 1;
@@ -26,6 +28,7 @@ pub struct Payload {
     pub name: String,
     pub device: Device,
     /// Programs and descriptors. Running leaves them as they are, so a word that is loaded need not be written again.
+    /// A shim's descriptors are the exception, since other payloads' launches write them.
     pub configuration: Vec<Block>,
     /// Switch settings. They are kept likewise, and must be zeroed when the next payload does not set them.
     pub routes: Vec<Block>,

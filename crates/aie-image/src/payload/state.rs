@@ -90,7 +90,8 @@ impl ArrayState {
             }
             _ => (BTreeMap::new(), Setup::Image(payload.cold_image())),
         };
-        words.extend(payload.configuration.iter().chain(&payload.routes).flat_map(Block::addressed));
+        let lasting = payload.configuration.iter().filter(|block| !payload.is_in_shim_descriptor(block.address));
+        words.extend(lasting.chain(&payload.routes).flat_map(Block::addressed));
         for (address, _) in payload.start.iter().flat_map(Block::addressed) {
             words.remove(&address);
         }

@@ -53,6 +53,11 @@ fn largest_shape(pattern: &Pattern) -> (Vec<Span>, Shape) {
     (outer, Shape { spans, iteration, runs })
 }
 
+/// The tasks that one channel needs for a pattern.
+pub fn task_count(pattern: &Pattern) -> i64 {
+    volume(&largest_shape(pattern).0)
+}
+
 fn tasks(payload: &Payload, moves: Vec<Move>) -> Result<Vec<ShimTask>, String> {
     let mut by_channel = vec![Vec::new(); payload.channels.len()];
     for (order, own) in moves.into_iter().enumerate() {

@@ -21,8 +21,8 @@ const GUESSED_STALLS: [f64; 2] = [0.05, 0.2];
 /// Cycles of one core, with its operands always ready in the memory tiles.
 #[derive(Clone, Copy, Debug)]
 pub struct CoreCost {
-    /// For each step of the reduction: the busier input channel, and the core itself.
-    pub feed: f64,
+    /// For each step of the reduction: each input channel, and the core itself.
+    pub feeds: [f64; 2],
     pub compute: f64,
     /// For each tile of the result: what follows the steps, and the output channel.
     pub finish: f64,
@@ -99,9 +99,8 @@ impl CoreCost {
                 Class::Temporary => {}
             }
         }
-        let feed = f64::max(lanes[0], lanes[1]);
         let mut cost = CoreCost {
-            feed,
+            feeds: lanes,
             compute,
             finish: finish + riders,
             drain,
@@ -112,8 +111,12 @@ impl CoreCost {
         cost
     }
 
+    pub fn feed(&self) -> f64 {
+        self.feeds[0].max(self.feeds[1])
+    }
+
     pub fn step(&self) -> f64 {
-        if self.overlaps_feed { self.compute.max(self.feed) } else { self.compute + self.feed }
+        if self.overlaps_feed { self.compute.max(self.feed()) } else { self.compute + self.feed() }
     }
 
     /// For a whole launch.

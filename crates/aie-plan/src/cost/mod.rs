@@ -4,6 +4,7 @@
 //! the thousands of plans that the search tries, and [`timeline`] plays out the best few dozen.
 
 pub mod cores;
+mod play;
 mod timeline;
 mod traffic;
 
@@ -32,7 +33,7 @@ fn stream_cycles(chip: Chip, bytes: i64) -> f64 {
 /// What the search adds to a plan's cycles for the bytes that the host must stage.
 pub fn staging_penalty(geometry: Geometry) -> f64 {
     let staged = geometry.moved().filter(|operand| geometry.is_always_staged(operand));
-    staged.map(|operand| geometry.bytes(operand, |index| geometry.padded(index)) as f64).sum::<f64>()
+    staged.map(|operand| geometry.supply(operand).bytes(|index| geometry.padded(index)) as f64).sum::<f64>()
         * STAGED_BYTE_PENALTY
 }
 
@@ -47,12 +48,12 @@ impl<'a> Cost<'a> {
         let on_lane = |lane: usize| {
             self.traffic.iter().filter(|own| own.lane == lane).map(|own| own.moves * own.shim).sum::<f64>()
         };
-        let cores = if self.core.feed > self.core.compute { Bottleneck::Stream } else { Bottleneck::Cores };
+        let cores = if self.core.feed() > self.core.compute { Bottleneck::Stream } else { Bottleneck::Cores };
         [
             (cores, self.core.total(self.geometry)),
             (Bottleneck::Dram, total(|own| own.moves * own.dram)),
             (Bottleneck::Stream, (0..traffic::LANES).map(on_lane).fold(0.0, f64::max)),
-            (Bottleneck::InstructionStream, total(|own| own.instructions)),
+            (Bottleneck::InstructionStream, total(Traffic::instructions)),
         ]
     }
 
@@ -65,18 +66,25 @@ impl<'a> Cost<'a> {
 
     /// The slowest resource, plus what the cores must wait for: first moves, last moves and single buffers' refills.
     pub fn rough_cycles(&self) -> f64 {
-        let waited = |own: &Traffic| if own.depth == 1 && own.is_streamed_input() { own.moves } else { 1.0 };
+        let waited = |own: &Traffic| {
+            (if own.depth == 1 && own.is_factor() { own.moves } else { 1.0 }) / (own.parts as f64).sqrt()
+        };
         let exposed: f64 = self.traffic.iter().map(|own| waited(own) * own.dram.max(own.shim * 0.75)).sum();
         let hidden_dram: f64 = self.traffic.iter().map(|own| (own.moves - waited(own)) * own.dram).sum();
         let [(_, cores), _, (_, shim), (_, instructions)] = self.loads();
         // Two resources that are both nearly full hold each other up.
         let overlapped = (cores.powi(8) + hidden_dram.powi(8)).powf(0.125);
-        (exposed + overlapped).max(shim).max(instructions) + self.core.feed + self.core.drain
+        (exposed + overlapped).max(shim).max(instructions) + self.core.feed() + self.core.drain
     }
 
     /// The modelled cycles of a launch.
     pub fn cycles(&self) -> f64 {
-        let [.., (_, instructions)] = self.loads();
-        timeline::cycles(self).max(instructions + self.core.feed + self.core.compute + self.core.drain)
+        let played = timeline::cycles(self);
+        if played.is_nan() {
+            eprintln!("STUCK {:?}", self.geometry.plan);
+            self.rough_cycles()
+        } else {
+            played
+        }
     }
 }

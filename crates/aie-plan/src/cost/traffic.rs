@@ -1,10 +1,13 @@
 //! What each operand's moves between host memory and the memory tiles cost.
 
-use aie_arch::{Chip, Limits, TileKind};
+use aie_arch::{Chip, Limits};
+use aie_image::payload::pattern::{Pattern, Span, coalesce};
+use aie_image::payload::task_count;
 
 use super::stream_cycles;
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, Holding};
 use crate::layout::Operand;
+use crate::supply::{Parts, Supply};
 use crate::work::Class;
 
 /// A shim's two sending channels, and its receiving one.
@@ -14,41 +17,117 @@ pub struct Traffic {
     pub class: Class,
     pub lane: usize,
     pub depth: u32,
-    /// In a launch.
+    /// In a launch, and the parts of each.
     pub moves: f64,
+    pub parts: u64,
     /// The cycles of one move, if the shims' streams or the DRAM set its pace.
     pub shim: f64,
     pub dram: f64,
-    /// The shim channels that take part.
+    /// The shim channels that take part, and the shares that each serves one after another.
     pub channels: f64,
-    /// How many tasks each of those needs for one move: a fraction, if moves fold.
-    pub tasks_per_move: f64,
-    /// The instruction stream's cycles for all its tasks.
-    pub instructions: f64,
+    pub turns: u64,
+    /// Each channel's tasks in a launch.
+    pub tasks: f64,
+    /// The instruction stream's cycles for one task on every channel, and for waiting for an earlier one.
+    pub issue: f64,
+    pub sync: f64,
 }
 
-/// The instruction stream's cycles for a task: with a new descriptor, and with only a new address.
-pub fn task_cycles(chip: Chip) -> [f64; 2] {
-    let machine = chip.default_machine();
-    let patch_and_queue = 2.0 * machine.register_write.0 as f64;
-    [patch_and_queue + machine.block_write(8).0 as f64, patch_and_queue]
+/// A loop around a transfer. A `drawn_back` one takes a shorter last step.
+#[derive(Clone, Copy)]
+struct Repetition {
+    span: Span,
+    drawn_back: bool,
 }
 
-/// The bytes that a move reads or writes at consecutive addresses, and the sizes of its other dimensions.
-fn shape(geometry: Geometry, operand: &Operand) -> (i64, Vec<i64>) {
-    let staged = geometry.is_always_staged(operand);
-    let (mut sizes, mut next_stride, mut dense_stride) = (vec![1], Some(1), 1);
-    for (&index, &stride) in operand.axes.iter().zip(&operand.strides).rev() {
-        let (span, stride) = (geometry.span(operand, index), if staged { Some(dense_stride) } else { stride });
-        match sizes.last_mut() {
-            _ if span == 1 => {}
-            Some(size) if stride.is_some() && stride == next_stride => *size *= span,
-            _ => sizes.push(span),
+/// The addresses of an operand's transfers in host memory, in elements.
+struct Addresses<'a> {
+    geometry: Geometry<'a>,
+    operand: &'a Operand,
+    supply: Supply<'a>,
+    /// One transfer.
+    spans: Vec<Span>,
+}
+
+impl<'a> Addresses<'a> {
+    fn new(geometry: Geometry<'a>, operand: &'a Operand) -> Addresses<'a> {
+        let (supply, mut spans) = (geometry.supply(operand), Vec::with_capacity(operand.axes.len()));
+        let (is_dense, mut dense) = (geometry.is_always_staged(operand), operand.moved_bytes() / operand.element_bytes);
+        for dimension in supply.dimensions.iter().rev() {
+            let axis = operand.axes.iter().position(|&index| index == dimension.finest());
+            // A dynamic stride is taken to leave gaps.
+            let stride = if is_dense { dense } else { axis.and_then(|at| operand.strides[at]).unwrap_or(2 * dense) };
+            spans.insert(0, Span { size: dimension.size(|index| supply.reach(index)), stride });
+            dense = dense.saturating_mul(dimension.size(|index| geometry.padded(index))).min(1 << 40);
         }
-        next_stride = if span == 1 { next_stride } else { stride.map(|stride| stride.saturating_mul(span)) };
-        dense_stride = dense_stride.saturating_mul(geometry.padded(index));
+        Addresses { geometry, operand, supply, spans }
     }
-    (sizes.remove(0) * operand.element_bytes, sizes)
+
+    /// `count` steps of `length` along a loop.
+    fn along(&self, index: usize, count: i64, length: i64, is_outermost: bool) -> Repetition {
+        let stride = self.supply.dimensions.iter().zip(&self.spans).find_map(|(dimension, span)| {
+            dimension.loops.iter().find(|&&(own, _)| own == index).map(|&(_, step)| step * span.stride)
+        });
+        let drawn_back = is_outermost && stride.is_some() && self.geometry.is_drawn_back(index);
+        Repetition { span: Span { size: count, stride: stride.unwrap_or(0).saturating_mul(length) }, drawn_back }
+    }
+
+    fn pattern(&self, around: impl Iterator<Item = Span>) -> Option<Pattern> {
+        let word = Span { size: self.operand.moved_bytes() / self.operand.element_bytes, stride: 1 };
+        let spans: Vec<Span> = around.chain(self.spans.iter().copied()).chain([word]).collect();
+        Pattern::of_elements(0, &spans, self.operand.element_bytes)
+    }
+
+    /// The loops of one move on one channel, outermost first.
+    fn within_move(&self, turns: i64) -> impl Iterator<Item = Repetition> {
+        let (geometry, rows) = (self.geometry, self.geometry.plan.rows.along);
+        let parts = self
+            .supply
+            .parts
+            .map(|Parts { along, count }| self.along(along, count, geometry.span(self.operand, along) / count, false));
+        parts.into_iter().chain([self.along(rows, turns, geometry.unit(rows), true)])
+    }
+
+    /// The loops around the moves, outermost first.
+    fn around_moves(&self) -> impl Iterator<Item = Repetition> {
+        let (geometry, level) = (self.geometry, self.geometry.buffering(self.operand).level);
+        let Geometry { layout, plan } = geometry;
+        let rounds = move |index: usize| self.along(index, geometry.rounds(index), geometry.stretch(index), true);
+        let tiles = move |&index: &usize| {
+            let is_interleaved = geometry.unit(index) == plan.core_tile[index];
+            let length = plan.core_tile[index] * if is_interleaved { plan.sharers(index) } else { 1 };
+            self.along(index, plan.tiles_per_block[index], length, is_interleaved)
+        };
+        let refills = layout.reduced_loops().filter(move |_| level == plan.streamed_level());
+        let panels = layout.loops().filter(|&index| layout.parallel[index]);
+        panels.map(rounds).chain(plan.block_loops.iter().take(level).map(tiles)).chain(refills.map(rounds))
+    }
+
+    /// The tasks into which the runtime folds the transfers of these loops.
+    fn tasks(&self, loops: &[Repetition]) -> f64 {
+        let count =
+            |spans: &mut dyn Iterator<Item = Span>| self.pattern(spans).map_or(1, |own| task_count(&own)) as f64;
+        // Any two steps make a loop, but not one that continues another.
+        let span = |own: &Repetition| Span {
+            stride: own.span.stride - 4 * i64::from(own.drawn_back && own.span.stride > 4),
+            ..own.span
+        };
+        let Some(uneven) = loops.iter().rposition(|own| own.drawn_back && own.span.size > 2) else {
+            return count(&mut loops.iter().map(span));
+        };
+        let (even, inner) = (Span { size: loops[uneven].span.size - 1, ..loops[uneven].span }, &loops[uneven + 1..]);
+        let each = count(&mut [even].into_iter().chain(inner.iter().map(span))) + count(&mut inner.iter().map(span));
+        each * loops[..uneven].iter().map(|own| own.span.size as f64).product::<f64>()
+    }
+
+    /// The bytes at consecutive addresses.
+    fn run_bytes(&self, loops: &[Repetition]) -> i64 {
+        let word = Span { size: self.operand.moved_bytes(), stride: 1 };
+        let spans = loops.iter().map(|own| own.span).chain(self.spans.iter().copied());
+        let in_bytes =
+            spans.map(|span| Span { stride: span.stride.saturating_mul(self.operand.element_bytes), ..span });
+        coalesce(in_bytes.chain([word])).last().map_or(1, |run| run.size)
+    }
 }
 
 impl Traffic {
@@ -62,36 +141,47 @@ impl Traffic {
 
     fn new(geometry: Geometry, chip: Chip, operand: &Operand, lane: usize, shares_lane: bool) -> Traffic {
         let (machine, buffering) = (chip.default_machine(), geometry.buffering(operand));
-        let (bytes, (in_tile, in_array)) = (geometry.move_bytes(operand), geometry.shares(operand));
-        let (run_bytes, outer_sizes) = shape(geometry, operand);
-        let moves = geometry.executions(buffering.level);
+        let (addresses, (in_tile, in_array)) = (Addresses::new(geometry, operand), geometry.shares(operand));
+        let (supply, moves) = (addresses.supply, geometry.executions(buffering.level));
+        let bytes = supply.bytes(|index| supply.piece(index)).saturating_mul(supply.part_count() * supply.portions());
+        let turns = if supply.pool.is_some() { 1 } else { in_tile };
 
-        // A task has the descriptor's dimensions and an iteration. Each one to spare folds a loop of moves into it.
-        let used = usize::from(run_bytes > 4) + outer_sizes.len() + usize::from(in_tile > 1 && !outer_sizes.is_empty());
-        let dimensions = TileKind::Shim.limits().dimensions + 1;
-        let tasks_per_move = match dimensions.checked_sub(used) {
-            None => outer_sizes.iter().rev().take(used - dimensions).product::<i64>() as f64,
-            Some(spare) if spare == 0 || shares_lane => 1.0,
-            Some(spare) => 1.0 / moves.min(f64::from(Limits::MAX_ITERATION_WRAP / 16).powi(spare as i32)),
+        // Another operand's moves on the channel keep this one's apart.
+        let around = addresses.around_moves().filter(|_| !shares_lane);
+        let loops: Vec<_> = around.chain(addresses.within_move(turns)).filter(|own| own.span.size > 1).collect();
+        let tasks = addresses.tasks(&loops) * if shares_lane { moves } else { 1.0 };
+        let efficiency = machine.dram_efficiency(addresses.run_bytes(&loops) as u64);
+
+        let channels = match geometry.holding(operand) {
+            Holding::Row => (in_array as f64 / in_tile as f64).ceil(),
+            Holding::Column | Holding::Core => geometry.plan.columns.count as f64,
         };
-        let (channels, tasks) = (in_array.min(geometry.plan.columns.count) as f64, moves * tasks_per_move);
-        let [fresh, patched] = task_cycles(chip);
-        let rewritten = if shares_lane { tasks } else { tasks.min(Limits::QUEUE_DEPTH as f64) };
+        // A descriptor that never changes comes with the image, so its tasks need only a patch and a place in the queue.
+        let changes = tasks > Limits::QUEUE_DEPTH as f64 && (shares_lane || loops.iter().any(|own| own.drawn_back));
+        let descriptor = if changes { machine.block_write(8).0 as f64 / 2.0 } else { 0.0 };
+        let write = machine.register_write.0 as f64;
         Traffic {
             class: operand.class,
             lane,
             depth: buffering.memory_depth,
             moves,
-            shim: stream_cycles(chip, bytes * in_tile),
-            dram: (bytes * in_array) as f64
-                / (machine.dram_bytes_per_cycle() * machine.dram_efficiency(run_bytes as u64)),
+            parts: supply.part_count() as u64,
+            shim: stream_cycles(chip, bytes.saturating_mul(in_tile)),
+            dram: bytes as f64 * in_array as f64 / (machine.dram_bytes_per_cycle() * efficiency),
             channels,
-            tasks_per_move,
-            instructions: channels * (rewritten * fresh + (tasks - rewritten) * patched),
+            turns: turns as u64,
+            tasks,
+            issue: channels * (2.0 * write + descriptor),
+            sync: channels * write,
         }
     }
 
-    pub fn is_streamed_input(&self) -> bool {
+    /// The instruction stream's cycles for all its tasks.
+    pub fn instructions(&self) -> f64 {
+        self.tasks * self.issue + (self.tasks - Limits::QUEUE_DEPTH as f64).max(0.0) * self.sync
+    }
+
+    pub fn is_factor(&self) -> bool {
         matches!(self.class, Class::Lhs | Class::Rhs)
     }
 }

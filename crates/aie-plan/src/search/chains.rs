@@ -8,7 +8,8 @@ use aie_image::payload::pattern::{Span, coalesce, volume};
 
 use crate::geometry::{BUFFER_ALIGNMENT, Geometry, Holding};
 use crate::layout::Operand;
-use crate::tile::{memory_packing, memory_shape};
+use crate::supply::{Parts, Supply};
+use crate::tile::share_strides;
 use crate::work::Class;
 
 /// The most descriptors that a plan may be foreseen to need.
@@ -30,29 +31,27 @@ const FILLER_DESCRIPTORS: i64 = 2;
 
 /// `refills` is how often, for each tile of the result, the memory tiles get a streamed operand.
 pub fn have_room(geometry: Geometry, refills: i64, allowance: Allowance) -> bool {
+    let all: Vec<(usize, Walk)> = geometry.moved().map(|own| (geometry.lane(own), Walk::new(geometry, own))).collect();
     let mut total = 0;
     for lane in 0..3 {
-        let members: Vec<&Operand> = geometry.moved().filter(|operand| geometry.lane(operand) == lane).collect();
-        let has_riders = members.iter().any(|operand| is_rider(operand));
-        if has_riders && members.iter().any(|operand| !is_rider(operand) && is_ragged(geometry, operand)) {
+        let members = || all.iter().filter(|(own, _)| *own == lane).map(|(_, walk)| walk);
+        let has_riders = members().any(Walk::rides);
+        if has_riders && members().any(|walk| !walk.rides() && walk.is_ragged()) {
             return false;
         }
+        let is_alone = members().filter(|walk| !walk.rides()).count() == 1;
         let (mut core_side, mut host_side) = (if has_riders { FILLER_DESCRIPTORS } else { 0 }, 0);
-        for operand in &members {
+        for walk in members() {
             // With riders, the operands that arrive once for each tile, a chain spells out all of a tile's moves.
-            let is_streamed = geometry.buffering(operand).level == geometry.plan.streamed_level();
-            let moves = if has_riders && is_streamed { refills } else { 1 };
-            let is_alone = members.iter().filter(|other| !is_rider(other)).count() == 1;
-            let sends =
-                if has_riders { among_riders(geometry, operand, moves, is_alone) } else { repeated(geometry, operand) };
-            core_side += sends * geometry.shares(operand).0;
+            let moves = if has_riders && walk.is_streamed() { refills } else { 1 };
+            let sends = if has_riders { walk.among_riders(moves, is_alone) } else { walk.repeated() };
+            if sends > allowance.in_chain {
+                return false;
+            }
+            core_side += sends * geometry.shares(walk.operand).0;
             // The host's side cannot count passes, so it spells out a rider for each use of a resident operand.
-            let copies = if is_rider(operand) {
-                members.iter().map(|other| uses(geometry, other)).fold(1, i64::max)
-            } else {
-                moves
-            };
-            host_side += copies * refill_descriptors(geometry, operand);
+            let copies = if walk.rides() { members().map(Walk::uses).fold(1, i64::max) } else { moves };
+            host_side += copies * walk.refill_descriptors();
         }
         if host_side > allowance.in_chain || (has_riders && core_side > allowance.in_chain) {
             return false;
@@ -62,62 +61,129 @@ pub fn have_room(geometry: Geometry, refills: i64, allowance: Allowance) -> bool
     total <= allowance.in_tile
 }
 
-fn is_rider(operand: &Operand) -> bool {
-    matches!(operand.class, Class::Side(_))
-}
-
-fn is_ragged(geometry: Geometry, operand: &Operand) -> bool {
-    geometry.tile_bytes(operand) % BUFFER_ALIGNMENT != 0
-}
-
-/// The tiles of the result that one move of an operand serves.
-fn uses(geometry: Geometry, operand: &Operand) -> i64 {
-    let tiles = geometry.executions(geometry.plan.tile_level());
-    (tiles / geometry.executions(geometry.buffering(operand).level)).max(1.0) as i64
-}
-
-/// A chain without riders repeats a few descriptors, and counts its passes on a lock.
-fn repeated(geometry: Geometry, operand: &Operand) -> i64 {
-    let (plan, buffering) = (geometry.plan, geometry.buffering(operand));
-    let reduced = geometry.layout.reduced_loops().filter(|index| operand.axes.contains(index));
-    let steps = reduced.map(|index| geometry.span(operand, index) / plan.core_tile[index]).product();
-    let passes = i64::from(Limits::MAX_LOCK_VALUE) / i64::from(buffering.memory_depth);
-    descriptors(geometry, operand, 1).max(uses(geometry, operand) * descriptors(geometry, operand, steps) / passes)
-}
-
-fn among_riders(geometry: Geometry, operand: &Operand, moves: i64, is_alone: bool) -> i64 {
-    match geometry.holding(operand) {
-        _ if is_rider(operand) => descriptors(geometry, operand, 1) + i64::from(is_ragged(geometry, operand)),
-        // Steps fold into one descriptor only if nothing comes between them.
-        Holding::Column if is_alone => moves * descriptors(geometry, operand, geometry.steps() / moves),
-        _ => geometry.steps() * descriptors(geometry, operand, 1),
-    }
-}
-
+/// The descriptors into which a pattern breaks.
 fn pieces(spans: impl IntoIterator<Item = Span>) -> i64 {
-    let spans = coalesce(spans);
-    volume(&spans[..spans.len().saturating_sub(TileKind::Memory.limits().dimensions)])
+    volume(&beyond_descriptor(spans))
 }
 
-/// The descriptors for a memory tile's shares of one move from or to host memory, which keeps the host's order.
-fn refill_descriptors(geometry: Geometry, operand: &Operand) -> i64 {
-    let shares = geometry.shares(operand).0;
-    let Some(packing) = memory_packing(geometry, operand) else {
-        return if operand.class == Class::Output { shares } else { 1 };
-    };
-    let (shape, rank) = (memory_shape(geometry, operand), packing.inner_tiles.len());
-    let span = |position: usize| Span { size: shape[position], stride: shape[position + 1..].iter().product() };
-    let tiles = |dim: usize| packing.outer_dims_perm.iter().position(|&own| own == dim).unwrap_or(dim);
-    shares * pieces((0..rank).flat_map(|dim| [span(tiles(dim)), span(rank + dim)]))
+/// The outer spans that one descriptor cannot hold.
+fn beyond_descriptor(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    let mut spans = coalesce(spans);
+    let held = spans.iter().rev().take(TileKind::Memory.limits().dimensions).take_while(|span| span.stride > 0).count();
+    spans.truncate(spans.len() - held);
+    spans
 }
 
-/// The descriptors that move `tiles` consecutive core tiles of an operand, packed as the core holds them.
-fn descriptors(geometry: Geometry, operand: &Operand, tiles: i64) -> i64 {
-    let size = |index: &usize| geometry.plan.core_tile[*index];
-    let stride = |index: usize| operand.axes.iter().skip_while(|&&own| own != index).skip(1).map(size).product::<i64>();
-    let micro = |index: usize| operand.micro.iter().find(|&&(own, _)| own == index).map_or(1, |&(_, size)| size);
-    let outer = |&index: &usize| Span { size: size(&index) / micro(index), stride: stride(index) * micro(index) };
-    let inner = operand.micro.iter().map(|&(index, size)| Span { size, stride: stride(index) });
-    let steps = Span { size: tiles, stride: operand.axes.iter().map(size).product() };
-    pieces([steps].into_iter().chain(operand.core_order.iter().map(outer)).chain(inner))
+/// How a memory tile's channels walk an operand's share.
+struct Walk<'a> {
+    geometry: Geometry<'a>,
+    operand: &'a Operand,
+    supply: Supply<'a>,
+    /// For each axis: between elements, and between tiles.
+    strides: Vec<[i64; 2]>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(geometry: Geometry<'a>, operand: &'a Operand) -> Walk<'a> {
+        Walk { geometry, operand, supply: geometry.supply(operand), strides: share_strides(geometry, operand) }
+    }
+
+    fn rides(&self) -> bool {
+        matches!(self.operand.class, Class::Side(_))
+    }
+
+    fn is_ragged(&self) -> bool {
+        self.geometry.tile_bytes(self.operand) % BUFFER_ALIGNMENT != 0
+    }
+
+    fn is_streamed(&self) -> bool {
+        self.geometry.buffering(self.operand).level == self.geometry.plan.streamed_level()
+    }
+
+    /// The tiles of the result that one move of the operand serves.
+    fn uses(&self) -> i64 {
+        let tiles = self.geometry.executions(self.geometry.plan.tile_level());
+        (tiles / self.geometry.executions(self.geometry.buffering(self.operand).level)).max(1.0) as i64
+    }
+
+    fn strides(&self, index: usize) -> [i64; 2] {
+        self.operand.axes.iter().position(|&own| own == index).map_or([0; 2], |at| self.strides[at])
+    }
+
+    /// One core tile, in the order in which the core holds it.
+    fn tile(&self) -> impl Iterator<Item = Span> {
+        let (operand, tile) = (self.operand, &self.geometry.plan.core_tile);
+        let micro = |index: usize| operand.micro.iter().find(|&&(own, _)| own == index).map_or(1, |&(_, size)| size);
+        let outer = move |&index: &usize| Span {
+            size: tile[index] / micro(index),
+            stride: self.strides(index)[0] * micro(index),
+        };
+        let inner = operand.micro.iter().map(|&(index, size)| Span { size, stride: self.strides(index)[0] });
+        operand.core_order.iter().map(outer).chain(inner)
+    }
+
+    /// The steps of the reduction that one transfer serves.
+    fn steps(&self) -> impl Iterator<Item = Span> {
+        let Geometry { layout, plan } = self.geometry;
+        let is_stepped = matches!(self.operand.class, Class::Lhs | Class::Rhs);
+        let loops = [true, false].into_iter().flat_map(|refills| layout.reduced_loops().map(move |own| (own, refills)));
+        loops.filter(move |_| is_stepped).map(|(index, refills)| {
+            let held = (self.supply.piece(index) / plan.core_tile[index]).max(1);
+            let (in_refill, stride) = (held.min(plan.tiles_per_block[index]), self.strides(index)[1]);
+            if refills {
+                Span { size: held / in_refill, stride: stride * in_refill }
+            } else {
+                Span { size: in_refill, stride }
+            }
+        })
+    }
+
+    /// A chain without riders repeats a few descriptors, each moved on by its iteration, and counts passes on a lock.
+    fn repeated(&self) -> i64 {
+        let (plan, buffering, supply) = (self.geometry.plan, self.geometry.buffering(self.operand), self.supply);
+        let tiles = |&index: &usize| Span { size: plan.tiles_per_block[index], stride: self.strides(index)[1] };
+        let parts = supply.parts.map(|Parts { along, count }| Span {
+            size: count,
+            stride: self.strides(along)[1] * (supply.piece(along) / plan.core_tile[along]),
+        });
+        let blocks = plan.block_loops.iter().skip(buffering.level).map(tiles);
+        let mut life: Vec<Span> = blocks.chain(parts).collect();
+        let transfer = self.steps().chain(self.tile());
+        if supply.part_count() * supply.portions() == 1 {
+            life = beyond_descriptor(life.into_iter().chain(transfer));
+        } else {
+            life.extend(beyond_descriptor(transfer));
+        }
+        let sharers = supply.pool.map_or(1, |pool| pool.count) / supply.portions();
+        let slot = supply.share_bytes() / self.operand.element_bytes * sharers;
+        let slots = Span { size: buffering.memory_depth.into(), stride: slot };
+        let period = coalesce([slots].into_iter().chain(life.iter().copied()));
+        let mut stepping = period.iter().skip_while(|span| span.stride == 0);
+        let beyond_iteration =
+            stepping.next().map_or(1, |span| span.size.cast_unsigned().div_ceil(Limits::MAX_ITERATION_WRAP.into()));
+        let spelled = stepping.fold(beyond_iteration as i64, |count, span| count.saturating_mul(span.size));
+        let counted = (volume(&life).saturating_mul(slots.size) - 1) / i64::from(Limits::MAX_LOCK_VALUE) + 1;
+        spelled.max(counted).saturating_mul(supply.portions())
+    }
+
+    fn among_riders(&self, moves: i64, is_alone: bool) -> i64 {
+        let transfers = moves * self.supply.part_count() * self.supply.portions();
+        match self.geometry.holding(self.operand) {
+            _ if self.rides() => pieces(self.tile()) + i64::from(self.is_ragged()),
+            // Steps fold into one descriptor only if nothing comes between them.
+            Holding::Column if is_alone => transfers * pieces(self.steps().chain(self.tile())),
+            _ => self.geometry.steps() * pieces(self.tile()),
+        }
+    }
+
+    /// The descriptors for a memory tile's shares of one refill, which keeps the host's order.
+    fn refill_descriptors(&self) -> i64 {
+        let (supply, shares) = (self.supply, self.geometry.shares(self.operand).0);
+        let spans = self.operand.axes.iter().zip(&self.strides).flat_map(|(&index, &[element, tile])| {
+            let size = self.geometry.plan.core_tile[index].min(supply.piece(index));
+            [Span { size: supply.piece(index) / size, stride: tile }, Span { size, stride: element }]
+        });
+        let each = if supply.is_windowed { 1 } else { pieces(spans) };
+        supply.part_count() * supply.pool.map_or(shares * each, |pool| 2 * pool.count + 2 * each)
+    }
 }

@@ -25,7 +25,7 @@ pub fn tilings(layout: &Layout, options: &Options) -> Result<Vec<Plan>, Unsuppor
     let spreads = spreads(layout, options);
     let mut tilings = Vec::new();
     for &(rows, columns) in &spreads {
-        let streamed = Buffering { level: 1, memory_depth: 2, core_depth: 2 };
+        let streamed = Buffering::plain(1, 2, 2);
         let mut plan = Plan {
             pipeline: pipeline(layout, options),
             vector_loops: layout.vector_loops.clone(),
@@ -36,7 +36,7 @@ pub fn tilings(layout: &Layout, options: &Options) -> Result<Vec<Plan>, Unsuppor
             columns,
             lhs: streamed,
             rhs: streamed,
-            result: Buffering { level: 0, memory_depth: 1, core_depth: 2 },
+            result: Buffering::plain(0, 1, 2),
             predicted_cycles: 0,
             bottleneck: Bottleneck::Cores,
         };
@@ -100,8 +100,9 @@ fn spreads(layout: &Layout, options: &Options) -> Vec<(Spread, Spread)> {
 fn parallel_sizes(layout: &Layout, plan: &Plan, index: usize, limit: i64, at_most: usize) -> Vec<i64> {
     let (extent, granule) = (layout.extents[index], layout.granule[index]);
     let share = ceil_div(extent, plan.sharers(index));
-    // A tile wider than its tensor would have to be staged.
-    let widest = round_up(share, granule).min(limit).min(extent / granule * granule).max(granule);
+    // A tile wider than its tensor would have to be staged, unless it is the only one.
+    let whole = if plan.sharers(index) == 1 { round_up(extent, granule) } else { extent / granule * granule };
+    let widest = round_up(share, granule).min(limit).min(whole).max(granule);
     let least_for_its_count =
         |&size: &i64| size == widest || round_up(ceil_div(share, ceil_div(share, size)), granule) == size;
     let mut sizes: Vec<i64> =

@@ -42,6 +42,11 @@ pub fn holdings(layout: &Layout, tiling: &Plan, options: &Options) -> Result<Vec
     Ok(plans)
 }
 
+/// The tiling with its operands streamed in refills of a usual depth, by which it can be judged.
+pub fn streaming(layout: &Layout, tiling: &Plan) -> Plan {
+    Plan { tiles_per_block: refill(layout, tiling, REFILL_DEPTHS[1], true), ..tiling.clone() }
+}
+
 fn forced_counts(layout: &Layout, tiling: &Plan, block: [u32; 3]) -> Result<Vec<i64>, Unsupported> {
     let mut counts = tiling.tiles_per_block.clone();
     for (&index, size) in layout.vector_loops.iter().zip(block.map(i64::from)) {
@@ -62,22 +67,27 @@ fn tiles(layout: &Layout, tiling: &Plan, index: usize) -> i64 {
     ceil_div(layout.extents[index], tiling.core_tile[index] * tiling.sharers(index))
 }
 
-/// The steps in one refill, for each loop.
-fn refills(layout: &Layout, tiling: &Plan) -> Vec<Vec<i64>> {
-    let mut choices = vec![tiling.tiles_per_block.clone()];
-    let longest = layout.reduced_loops().max_by_key(|&index| layout.extents[index]);
-    let Some(k) = layout.vector_loops.get(2).copied().or(longest) else { return choices };
+/// The steps in one refill, for each loop: up to `depth` of the longest, and all of a window's if `whole_window`.
+fn refill(layout: &Layout, tiling: &Plan, depth: i64, whole_window: bool) -> Vec<i64> {
+    let mut counts = tiling.tiles_per_block.clone();
+    let longest = || layout.reduced_loops().max_by_key(|&index| layout.extents[index]);
+    let Some(k) = layout.vector_loops.get(2).copied().or_else(longest) else { return counts };
     let steps = tiles(layout, tiling, k);
-    let mut window: Vec<usize> = layout.reduced_loops().filter(|&index| index != k).collect();
+    counts[k] = (1..=steps.min(depth / tiling.core_tile[k])).rfind(|count| steps % count == 0).unwrap_or(1);
+    let mut window: Vec<usize> = layout.reduced_loops().filter(|&index| index != k && whole_window).collect();
     if tiling.pipeline == TilePipeline::ConvDecompose {
         window.drain(..window.len().saturating_sub(1));
     }
-    for depth in REFILL_DEPTHS {
-        let mut counts = tiling.tiles_per_block.clone();
-        counts[k] = (1..=depth / tiling.core_tile[k]).filter(|count| steps % count == 0).max().unwrap_or(1);
-        for &index in &window {
-            counts[index] = tiles(layout, tiling, index);
-        }
+    for index in window {
+        counts[index] = tiles(layout, tiling, index);
+    }
+    counts
+}
+
+fn refills(layout: &Layout, tiling: &Plan) -> Vec<Vec<i64>> {
+    let mut choices = vec![tiling.tiles_per_block.clone()];
+    for (depth, whole_window) in REFILL_DEPTHS.into_iter().flat_map(|depth| [(depth, true), (depth, false)]) {
+        let counts = refill(layout, tiling, depth, whole_window || tiling.pipeline == TilePipeline::ConvDecompose);
         if !choices.contains(&counts) {
             choices.push(counts);
         }
@@ -137,8 +147,12 @@ fn bufferings(layout: &Layout, plan: &Plan, class: Class) -> Vec<Buffering> {
         Class::Output => plan.result.core_depth,
         _ => plan.lhs.core_depth,
     };
-    let at = |level: usize, memory_depth: u32| Buffering { level, memory_depth, core_depth };
+    let at = |level: usize, memory_depth: u32| Buffering::plain(level, memory_depth, core_depth);
     let varies = |index: usize| members().any(|operand| operand.axes.contains(&index));
+    let overlaps = |index: usize| {
+        let mut dimensions = members().flat_map(|operand| operand.windows.iter().flatten());
+        dimensions.any(|own| own.loops.len() > 1 && own.loops.iter().any(|&(own, _)| own == index))
+    };
     if class == Class::Output {
         // A whole row of tiles gives the DRAM longer runs, and the shim fewer tasks.
         let wide = plan.tile_level().checked_sub(1).map(|level| [at(level, 1), at(level, 2)]);
@@ -146,9 +160,9 @@ fn bufferings(layout: &Layout, plan: &Plan, class: Class) -> Vec<Buffering> {
     }
     let mut choices = vec![at(plan.streamed_level(), 2)];
     for (level, &index) in plan.block_loops.iter().enumerate().filter(|_| members().next().is_some()) {
-        // Holding an operand across a loop pays if that loop reuses it, or, without a multiplier, saves tasks.
-        if !varies(index) || layout.multiplier.is_none() {
-            choices.extend([at(level, 2), at(level, 1)]);
+        // Holding an operand across a loop pays if that loop reuses any of it, or, without a multiplier, saves tasks.
+        if !varies(index) || overlaps(index) || layout.multiplier.is_none() {
+            choices.extend([at(level, 1), at(level, 2)]);
         }
     }
     choices

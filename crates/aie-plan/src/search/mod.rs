@@ -3,6 +3,7 @@
 mod chains;
 mod cores;
 mod memory;
+mod refine;
 
 use aie_ir::{Unsupported, unsupported};
 
@@ -21,6 +22,7 @@ const TURNS: usize = 16;
 const TILINGS_FED: usize = 48;
 /// The ways of feeding one tiling that are kept.
 const HOLDINGS_EACH: usize = 4;
+const REFINEMENTS_EACH: usize = 2;
 /// The plans whose launches the cost model plays out.
 const PLAYED: usize = 80;
 
@@ -57,12 +59,16 @@ fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result
     let chip = options.device.chip();
     let (mut held, mut fed) = (Vec::new(), 0);
     for (layout, tiling) in best_tilings(layouts, options, allowance)? {
-        let mut plans = memory::holdings(layout, &tiling, options)?;
-        plans.retain(|plan| {
+        let fits = |plan: &Plan| {
             let geometry = Geometry { layout, plan };
             let refills = layout.reduced_loops().map(|index| geometry.rounds(index)).product();
             geometry.fits_memory_tile() && have_room(geometry, refills, allowance)
-        });
+        };
+        let mut holdings = memory::holdings(layout, &tiling, options)?.into_iter().peekable();
+        let mut plans = Vec::from_iter(holdings.peek().cloned().filter(fits));
+        for holding in holdings {
+            plans.extend(refine::refinements(layout, holding, options).into_iter().filter(fits).take(REFINEMENTS_EACH));
+        }
         if plans.is_empty() {
             continue;
         }
@@ -114,8 +120,11 @@ fn best_tilings<'a>(
             if !have_room(geometry, 1, allowance) {
                 continue;
             }
-            let (core, penalty) = (CoreCost::new(geometry, chip, false), staging_penalty(geometry));
-            let streaming = Cost::new(geometry, chip, core).rough_cycles();
+            let (core, mut streamed) = (CoreCost::new(geometry, chip, false), memory::streaming(layout, &plan));
+            refine::share_windows(layout, &mut streamed, options);
+            refine::pool(layout, &mut streamed, &refine::CLASSES, chip);
+            let penalty = staging_penalty(Geometry { layout, plan: &streamed });
+            let streaming = Cost::new(Geometry { layout, plan: &streamed }, chip, core).rough_cycles();
             let alone = core.total(geometry);
             tilings.push(([alone, alone + streaming / 4.0, streaming].map(|rank| rank + penalty), layout, plan));
         }

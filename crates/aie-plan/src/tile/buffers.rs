@@ -56,7 +56,7 @@ pub fn memory_packing(geometry: Geometry, operand: &Operand) -> Option<Packing> 
         let block_loop = |index: &usize| plan.block_loops.iter().position(|own| own == index);
         operand.axes.get(dim).map(|index| (!geometry.layout.parallel[*index], block_loop(index), *index))
     });
-    let packs = plan.pipeline.packs_in_memory_tile() && !inner_tiles.is_empty();
+    let packs = plan.pipeline.packs_in_memory_tile() && !inner_tiles.is_empty() && geometry.windows(operand).is_none();
     packs.then(|| Packing { inner_dims_pos: (0..inner_tiles.len()).collect(), inner_tiles, outer_dims_perm })
 }
 
@@ -81,8 +81,23 @@ pub fn core_shape(geometry: Geometry, operand: &Operand) -> Vec<i64> {
 
 /// One share of an operand in a memory tile.
 pub fn memory_shape(geometry: Geometry, operand: &Operand) -> Vec<i64> {
-    let plain = shape(operand, |index| geometry.span(operand, index));
+    let sizes = geometry.supply(operand).dimensions.iter().map(|own| own.size(|index| geometry.span(operand, index)));
+    let plain: Vec<i64> = sizes.chain(widening(operand)).collect();
     memory_packing(geometry, operand).map_or(plain.clone(), |packing| packed_shape(&plain, &packing))
+}
+
+/// For each axis, the elements of a share from one element to the next, and from one core tile to the next.
+pub fn share_strides(geometry: Geometry, operand: &Operand) -> Vec<[i64; 2]> {
+    let shape = memory_shape(geometry, operand);
+    let stride = |dim: usize| shape[dim + 1..].iter().fold(1i64, |stride, &size| stride.saturating_mul(size));
+    if let Some(Packing { outer_dims_perm: order, .. }) = memory_packing(geometry, operand) {
+        let tiles = |dim: usize| order.iter().position(|&own| own == dim).unwrap_or(dim);
+        return (0..operand.axes.len()).map(|dim| [stride(order.len() + dim), stride(tiles(dim))]).collect();
+    }
+    let dimensions = geometry.supply(operand).dimensions.iter().enumerate();
+    let steps =
+        dimensions.flat_map(|(dim, own)| own.loops.iter().map(move |&(index, step)| (index, step * stride(dim))));
+    steps.map(|(index, stride)| [stride, stride * geometry.plan.core_tile[index]]).collect()
 }
 
 impl Buffers {
@@ -120,8 +135,10 @@ impl Buffers {
         let value = geometry.layout.value(operand);
         let (shape, home) = match &value.role {
             Role::Input { binding, byte_offset } | Role::Output { binding, byte_offset } => {
-                let strides = operand.axes.iter().map(|index| value.strides[index].clone()).collect();
-                let extents = operand.axes.iter().map(|&index| geometry.layout.work.graph.extents[index].clone());
+                let dimensions = || geometry.supply(operand).dimensions.iter();
+                let strides = dimensions().map(|own| value.strides[&own.finest()].clone()).collect();
+                let extents =
+                    dimensions().map(|own| own.size(|index| geometry.layout.work.graph.extents[index].clone()));
                 (
                     extents.collect(),
                     Home::Binding(Place { binding: *binding, byte_offset: byte_offset.clone(), strides }),
@@ -145,22 +162,20 @@ impl Buffers {
         if !geometry.is_always_staged(operand) && extents.iter().all(|extent| extent.constant().is_some()) {
             return;
         }
-        let padded = operand.axes.iter().map(|&index| geometry.padded_extent(index));
+        let padded =
+            geometry.supply(operand).dimensions.iter().map(|own| own.size(|index| geometry.padded_extent(index)));
         let shape = padded.chain(widening(operand).map(Expr::Const)).collect();
         let copy = self.add(Buffer { element, shape, home: Home::Staged });
         let slices = || extents.iter().map(|extent| Slice::range(0, extent.clone()));
-        let place = View { buffer: copy, slices: slices().chain(widening(operand).map(|_| Slice::at(0))).collect() };
-        self.staged.push((View { buffer: tensor, slices: slices().collect() }, place, operand.class == Class::Output));
+        let place = View::new(copy, slices().chain(widening(operand).map(|_| Slice::at(0))));
+        self.staged.push((View::new(tensor, slices()), place, operand.class == Class::Output));
         self.host.insert(operand.value, copy);
     }
 
     pub fn stage_inputs(&self) -> Vec<Statement> {
         let stage = |(tensor, place, _): &(View, View, bool)| {
             let copy = &self.all[place.buffer.0];
-            let all = View {
-                buffer: place.buffer,
-                slices: copy.shape.iter().map(|size| Slice::range(0, size.clone())).collect(),
-            };
+            let all = View::new(place.buffer, copy.shape.iter().map(|size| Slice::range(0, size.clone())));
             let fill = Statement::Fill(all, Scalar::zero(copy.element));
             [fill, Statement::Move(Move { source: tensor.clone(), target: place.clone(), layout: Layout::Copy })]
         };

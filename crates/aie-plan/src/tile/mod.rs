@@ -8,7 +8,7 @@ use aie_ir::nest::{Loop, Nest, Spread, Statement};
 use aie_ir::{Counter, Expr};
 
 use self::buffers::Buffers;
-pub use self::buffers::{memory_packing, memory_shape};
+pub use self::buffers::share_strides;
 use crate::geometry::Geometry;
 use crate::layout::Operand;
 use crate::work::{Class, Phase};

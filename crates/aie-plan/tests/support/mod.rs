@@ -64,7 +64,9 @@ impl Array {
         let mut buffers: Vec<HostBuffer> = copies.iter_mut().map(|copy| HostBuffer::Writable(copy)).collect();
         let stream = Transaction::new(payload.device, ops).to_bytes();
         let run = self.simulator.run(&stream, &mut buffers).unwrap_or_else(|error| panic!("{error}"));
-        aie_grounding::emitted_images(payload.device.chip(), &self.simulator);
+        if cfg!(test) {
+            aie_grounding::emitted_images(payload.device.chip(), &self.simulator);
+        }
         for (buffer, copy) in launch.buffers.iter().zip(&copies).filter(|(buffer, _)| buffer.written) {
             let Source::Binding { ordinal, bytes } = &buffer.source else { unreachable!() };
             let target = &mut bindings[*ordinal as usize][bytes.clone()];

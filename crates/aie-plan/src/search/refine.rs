@@ -1,0 +1,103 @@
+//! The last choices for a way of feeding the cores: windows, pools and parts. Each costs descriptors.
+
+use aie_arch::{Chip, Limits};
+
+use crate::geometry::Geometry;
+use crate::layout::{Layout, Operand};
+use crate::plan::{Buffering, Plan};
+use crate::work::Class;
+use crate::{Options, TilePipeline};
+
+/// Each part of each pool has its own descriptors.
+const MAX_PARTS: i64 = 8;
+const MAX_POOLED_PARTS: i64 = 2;
+pub const CLASSES: [Class; 3] = [Class::Lhs, Class::Rhs, Class::Output];
+
+fn buffering(plan: &mut Plan, class: Class) -> &mut Buffering {
+    match class {
+        Class::Lhs => &mut plan.lhs,
+        Class::Rhs => &mut plan.rhs,
+        _ => &mut plan.result,
+    }
+}
+
+/// Whether `holds` for any operand of a class.
+fn any(geometry: Geometry, class: Class, holds: impl Fn(&Operand) -> bool) -> bool {
+    geometry.moved().any(|operand| operand.class == class && holds(operand))
+}
+
+/// The DRAM's efficiency for transfers that cover `size` of an operand's last axis.
+fn efficiency(geometry: Geometry, chip: Chip, operand: &Operand, size: i64) -> f64 {
+    let is_whole = operand.axes.last().is_none_or(|&index| size >= geometry.layout.extents[index]);
+    if is_whole { 1.0 } else { chip.default_machine().dram_efficiency((size * operand.moved_bytes()) as u64) }
+}
+
+/// Keeps overlapping windows only once, where that saves bytes and the pipeline does not ask for packs.
+pub fn share_windows(layout: &Layout, plan: &mut Plan, options: &Options) {
+    use TilePipeline::{Auto, ConvDecompose, GeneralCopy, PadPack};
+    let may = layout.multiplier.is_none() || matches!(options.pipeline, Auto | ConvDecompose | GeneralCopy | PadPack);
+    for class in [Class::Lhs, Class::Rhs] {
+        if may && any(Geometry { layout, plan }, class, |operand| operand.windows.is_some()) {
+            buffering(plan, class).windowed = true;
+            let geometry = Geometry { layout, plan };
+            let saves = |operand: &Operand| {
+                let spread_out =
+                    operand.axes.iter().map(|&index| geometry.span(operand, index) as f64).product::<f64>();
+                let is_smaller =
+                    (geometry.supply(operand).share_bytes() as f64) < spread_out * operand.moved_bytes() as f64;
+                is_smaller || (geometry.windows(operand).is_some() && geometry.is_always_staged(operand))
+            };
+            buffering(plan, class).windowed = any(geometry, class, saves);
+        }
+    }
+}
+
+/// Pools the shares of each of `classes` whose runs are short.
+pub fn pool(layout: &Layout, plan: &mut Plan, classes: &[Class], chip: Chip) {
+    for &class in classes {
+        buffering(plan, class).pooled = true;
+        let geometry = Geometry { layout, plan };
+        let gains = |operand: &Operand| {
+            let pool = geometry.supply(operand).pool;
+            pool.is_some_and(|pool| efficiency(geometry, chip, operand, plan.core_tile[pool.along]) < 1.0)
+        };
+        buffering(plan, class).pooled = any(geometry, class, gains);
+    }
+}
+
+/// Cuts each resident factor into as many parts as its lock can count, without making its runs short.
+fn cut(layout: &Layout, plan: &mut Plan, chip: Chip) {
+    for class in [Class::Lhs, Class::Rhs] {
+        let asked = *buffering(plan, class);
+        let Some(operand) = layout.operands.iter().find(|operand| operand.class == class) else { continue };
+        let Some(most) = Geometry { layout, plan }.divisible(operand).filter(|_| !asked.windowed) else { continue };
+        let uses: i64 = plan.block_loops.iter().skip(asked.level).map(|&index| plan.tiles_per_block[index]).product();
+        let tokens = i64::from(Limits::MAX_LOCK_VALUE) / (uses * i64::from(asked.memory_depth));
+        let limit = tokens.min(if asked.pooled { MAX_POOLED_PARTS } else { MAX_PARTS });
+        for parts in (1..=limit).rev().filter(|parts| most.count % parts == 0) {
+            buffering(plan, class).parts = parts;
+            let geometry = Geometry { layout, plan };
+            let supply = geometry.supply(operand);
+            let is_short = efficiency(geometry, chip, operand, supply.piece(most.along)) < 1.0;
+            if supply.pool.is_some() == asked.pooled && !(operand.axes.last() == Some(&most.along) && is_short) {
+                break;
+            }
+        }
+    }
+}
+
+/// The plan with all that may make it faster, then with less and less, down to the plan itself.
+pub fn refinements(layout: &Layout, plan: Plan, options: &Options) -> Vec<Plan> {
+    let (chip, mut windowed) = (options.device.chip(), plan.clone());
+    share_windows(layout, &mut windowed, options);
+    let mut plans: Vec<Plan> = Vec::new();
+    for classes in [&CLASSES[..], &CLASSES[..2], &[]] {
+        let mut refined = windowed.clone();
+        pool(layout, &mut refined, classes, chip);
+        cut(layout, &mut refined, chip);
+        plans.push(refined);
+    }
+    plans.extend([windowed, plan]);
+    plans.dedup();
+    plans
+}

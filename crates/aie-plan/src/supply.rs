@@ -1,0 +1,130 @@
+//! How an operand passes between host memory and the memory tiles.
+//!
+//! A plan asks for windows, parts and pools by class of operand. Each operand gets those that its layout allows.
+
+use crate::geometry::{Geometry, Holding};
+use crate::layout::{Dimension, Operand};
+use crate::work::Class;
+
+/// Shares that lie side by side in host memory and move together, in longer runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool {
+    pub along: usize,
+    pub count: i64,
+    /// Two neighbouring memory tiles each move half of this reduced loop. Without it, the shares are in one tile.
+    pub halved: Option<usize>,
+}
+
+/// A resident operand arrives in `count` stretches of a reduced loop.
+#[derive(Clone, Copy, Debug)]
+pub struct Parts {
+    pub along: usize,
+    pub count: i64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Supply<'a> {
+    geometry: Geometry<'a>,
+    operand: &'a Operand,
+    /// The dimensions of the tensor, and of a share of it.
+    pub dimensions: &'a [Dimension],
+    pub is_windowed: bool,
+    pub parts: Option<Parts>,
+    pub pool: Option<Pool>,
+}
+
+impl<'a> Geometry<'a> {
+    pub fn supply(self, operand: &'a Operand) -> Supply<'a> {
+        let (asked, windows) = (self.buffering(operand), self.windows(operand));
+        let dimensions = windows.unwrap_or(&operand.dimensions);
+        let mut supply =
+            Supply { geometry: self, operand, dimensions, is_windowed: windows.is_some(), parts: None, pool: None };
+        if asked.parts > 1 && !supply.is_windowed {
+            supply.parts = self.divisible(operand).filter(|most| most.count % asked.parts == 0);
+            supply.parts = supply.parts.map(|most| Parts { count: asked.parts, ..most });
+        }
+        if asked.pooled && !supply.is_windowed {
+            supply.pool = supply.possible_pool();
+        }
+        supply
+    }
+
+    /// The dimensions of an operand whose overlapping windows the memory tiles keep only once.
+    pub fn windows(self, operand: &'a Operand) -> Option<&'a [Dimension]> {
+        let windows = operand.windows.as_deref().filter(|_| self.buffering(operand).windowed)?;
+        // Beyond its extent, a loop of a window would meet its neighbour's elements in place of zeros.
+        let mut merged = windows.iter().filter(|own| own.loops.len() > 1).flat_map(|own| &own.loops);
+        merged.all(|&(index, _)| self.layout.parallel[index] || !self.is_padded(index)).then_some(windows)
+    }
+
+    /// The most parts into which the outermost loop of the reduction can cut a resident operand.
+    pub fn divisible(self, operand: &Operand) -> Option<Parts> {
+        let is_factor = self.layout.multiplier.is_some() && matches!(operand.class, Class::Lhs | Class::Rhs);
+        (is_factor && self.buffering(operand).level < self.plan.streamed_level()).then_some(())?;
+        let steps = |index: usize| self.rounds(index) * self.plan.tiles_per_block[index];
+        let mut stepped = self.layout.reduced_loops().filter(|&index| steps(index) > 1);
+        let along = stepped.next().filter(|index| operand.axes.contains(index))?;
+        let is_interrupted = stepped.any(|index| self.rounds(index) > 1);
+        Some(Parts { along, count: if is_interrupted { self.rounds(along) } else { steps(along) } })
+    }
+
+    /// How many sharers of a loop must stay side by side when the last tiles are drawn back from the edge.
+    pub fn pooled_sharers(self, index: usize) -> i64 {
+        let pools = self.moved().filter_map(|operand| self.supply(operand).pool);
+        pools.filter(|pool| pool.along == index).map(|pool| pool.count).fold(1, i64::max)
+    }
+}
+
+impl Supply<'_> {
+    fn possible_pool(&self) -> Option<Pool> {
+        let (geometry, operand) = (self.geometry, self.operand);
+        let Geometry { layout, plan } = geometry;
+        let along = *operand.axes.last().filter(|_| plan.pipeline.packs_in_memory_tile() && !operand.widened)?;
+        let holding = geometry.holding(operand);
+        let spread = if holding == Holding::Column { plan.columns } else { plan.rows };
+        let count = if holding == Holding::Core { spread.count } else { 2 };
+        let (tile, extent) = (plan.core_tile[along], layout.work.graph.extents[along].constant()?);
+        let is_side_by_side = spread.along == along && geometry.unit(along) == tile && extent >= count * tile;
+        (is_side_by_side && count > 1 && spread.count % count == 0).then_some(())?;
+        if holding == Holding::Core {
+            return Some(Pool { along, count, halved: None });
+        }
+        // Each half must be one stretch of the share.
+        let tiles = |index: usize| self.piece(index) / plan.core_tile[index];
+        let mut several = layout.loops().filter(|&index| operand.axes.contains(&index) && tiles(index) > 1);
+        let halved = several.next().filter(|&index| !layout.parallel[index] && tiles(index) % 2 == 0)?;
+        let is_alone = geometry.shares(operand).0 == 1 && several.all(|index| !layout.parallel[index]);
+        is_alone.then_some(Pool { along, count, halved: Some(halved) })
+    }
+
+    pub fn part_count(&self) -> i64 {
+        self.parts.map_or(1, |parts| parts.count)
+    }
+
+    /// How many memory tiles fetch a piece of each share.
+    pub fn portions(&self) -> i64 {
+        if self.pool.is_some_and(|pool| pool.halved.is_some()) { 2 } else { 1 }
+    }
+
+    /// How much of a loop one transfer brings to one share.
+    pub fn piece(&self, index: usize) -> i64 {
+        let parts = self.parts.filter(|parts| parts.along == index).map_or(1, |parts| parts.count);
+        let halves = if self.pool.is_some_and(|pool| pool.halved == Some(index)) { 2 } else { 1 };
+        self.geometry.span(self.operand, index).min(self.geometry.padded(index)) / (parts * halves)
+    }
+
+    /// How much of a loop one transfer covers in host memory.
+    pub fn reach(&self, index: usize) -> i64 {
+        self.piece(index) * self.pool.filter(|pool| pool.along == index).map_or(1, |pool| pool.count)
+    }
+
+    /// The bytes of a box with a size along each loop.
+    pub fn bytes(&self, size: impl Fn(usize) -> i64) -> i64 {
+        self.dimensions.iter().fold(self.operand.moved_bytes(), |bytes, own| bytes.saturating_mul(own.size(&size)))
+    }
+
+    /// The bytes of one share in a memory tile.
+    pub fn share_bytes(&self) -> i64 {
+        self.bytes(|index| self.geometry.span(self.operand, index))
+    }
+}
