@@ -43,6 +43,7 @@ pub const PRECISION: &str = "iree-amdaie-precision";
 pub const STACK_SIZE: &str = "iree-amdaie-stack-size";
 pub const DEVICE_HAL: &str = "iree-amdaie-device-hal";
 pub const CPU_FALLBACK: &str = "iree-amdaie-cpu-fallback";
+pub const OFFLOAD: &str = "iree-amdaie-offload";
 pub const REPORT: &str = "iree-amdaie-report";
 pub const LOWER_TO_AIE_PIPELINE: &str = "iree-amdaie-lower-to-aie-pipeline";
 pub const CALL_REPLICATION: &str = "iree-amdaie-call-replication";
@@ -66,6 +67,11 @@ pub static FLAGS: &[Flag] = &[
     recorded(STACK_SIZE, "0", "The least stack that each core gets, in bytes (default: what its code needs)"),
     recorded(DEVICE_HAL, "local", "The executable format: local (default, for the stock runtime), amdxdna or xrt"),
     session(CPU_FALLBACK, "true", "Compile a dispatch that cannot go to the NPU with llvm-cpu (default), or else fail"),
+    session(
+        OFFLOAD,
+        "all",
+        "What goes to the NPU: all that can (default), or only what is profitable, given its launch",
+    ),
     session(REPORT, "", "Write where each dispatch runs, and why, to this JSON file"),
     session(CALL_REPLICATION, "1", "Must be 1: any other value changes results"),
     ignored(LOWER_TO_AIE_PIPELINE, "objectFifo", "No effect: there is one lowering"),

@@ -12,6 +12,8 @@ use crate::flags::{self, Settings};
 pub struct Options {
     pub plan: aie_plan::Options,
     pub cpu_fallback: bool,
+    /// Whether a dispatch that is too small to repay its launch stays on the CPU.
+    pub only_profitable: bool,
     /// The driver whose own format is wanted in place of a launch stub.
     pub native: Option<Hal>,
 }
@@ -48,8 +50,20 @@ impl Options {
             core_tile: settings.parse(flags::CORE_TILE, tile)?,
             memory_tile: settings.parse(flags::MEMORY_TILE, tile)?,
             stack_size: settings.parse(flags::STACK_SIZE, stack_size)?,
+            switches: false,
         };
-        Ok(Options { plan, cpu_fallback: native.is_none() && settings.get(flags::CPU_FALLBACK) == "true", native })
+        let cpu_fallback = native.is_none() && settings.get(flags::CPU_FALLBACK) == "true";
+        let only_profitable = settings.parse(flags::OFFLOAD, |value| match value {
+            "all" => Ok(false),
+            "profitable" if cpu_fallback => Ok(true),
+            "profitable" => Err(format!(
+                "it needs the CPU, which --{}=false and a native --{} rule out",
+                flags::CPU_FALLBACK,
+                flags::DEVICE_HAL
+            )),
+            _ => Err("expected all or profitable".into()),
+        })?;
+        Ok(Options { plan, cpu_fallback, only_profitable, native })
     }
 }
 

@@ -62,11 +62,17 @@ fn decide<'c>(function: Op<'c>, unit: &Unit) -> Decision<'c> {
     match ir::read_dispatch(function) {
         Ok(dispatch) => {
             let summary = aie_plan::summarize(&dispatch);
-            let plan = aie_plan::plan(&dispatch, &unit.options.plan).map_err(Into::into);
+            let entry_point = unit.variant.and_then(Op::parent).zip(function.symbol().ok());
+            let switches = entry_point.is_some_and(|(executable, name)| summary::takes_turns(executable, name));
+            let options = aie_plan::Options { switches, ..unit.options.plan.clone() };
+            let plan = aie_plan::plan(&dispatch, &options).and_then(|plan| match unit.options.only_profitable {
+                true => aie_plan::require_profit(&dispatch, &plan, &options).map(|()| plan),
+                false => Ok(plan),
+            });
+            let plan = plan.map_err(Into::into);
             // This is a second search, which only the report needs.
             let is_reported = !unit.settings.get(flags::REPORT).is_empty();
-            let bfp16_cycles =
-                is_reported.then(|| aie_plan::cycles_with_bfp16(&dispatch, &unit.options.plan)).flatten();
+            let bfp16_cycles = is_reported.then(|| aie_plan::cycles_with_bfp16(&dispatch, &options)).flatten();
             Decision { function, kind: summary.kind, macs: summary.macs.constant(), plan, bfp16_cycles }
         }
         Err(reason) => {

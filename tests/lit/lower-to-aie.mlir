@@ -33,4 +33,4 @@
 
 // RUN: iree-opt %S/Inputs/matmul.mlir %tiled | sed '0,/linalg.pack/{//d}' \
 // RUN:   | not iree-opt --iree-amdaie-lower-to-aie 2>&1 | FileCheck %s --check-prefix=UNFILLED
-// UNFILLED: <stdin>:{{[0-9:]+}} error: a memory tile has a buffer that is never filled
+// UNFILLED: <stdin>:{{[0-9:]+}} error: a memory-tile buffer is never moved to or from host memory

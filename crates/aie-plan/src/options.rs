@@ -14,6 +14,8 @@ pub struct Options {
     pub memory_tile: Option<[u32; 3]>,
     /// The least stack that each core gets, in bytes.
     pub stack_size: u32,
+    /// Whether other designs run between its launches, so that each must load this one again.
+    pub switches: bool,
 }
 
 impl Options {

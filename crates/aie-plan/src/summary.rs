@@ -25,7 +25,7 @@ pub struct Summary {
 
 pub fn summarize(dispatch: &Dispatch) -> Summary {
     let generics = || dispatch.generics.iter();
-    let contractions = || generics().filter(|generic| reduces(generic) && adds_a_product(generic));
+    let contractions = || generics().filter(|generic| is_contraction(generic));
     let copies = |generic: &Generic<ValueId>| {
         generic.body.nodes.iter().all(|node| matches!(node.source, Source::Argument(_) | Source::Constant(_)))
     };
@@ -40,6 +40,10 @@ pub fn summarize(dispatch: &Dispatch) -> Summary {
     };
     let volumes = contractions().filter_map(|generic| dispatch.extents(generic)?.into_iter().reduce(|a, b| a * b));
     Summary { kind, macs: volumes.fold(Expr::Const(0), |a, b| a + b) }
+}
+
+pub(crate) fn is_contraction(generic: &Generic<ValueId>) -> bool {
+    reduces(generic) && adds_a_product(generic)
 }
 
 fn reduces(generic: &Generic<ValueId>) -> bool {

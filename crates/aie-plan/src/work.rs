@@ -55,7 +55,7 @@ pub struct Work {
 }
 
 /// Operations that cost more than storing and loading their result.
-fn is_costly(op: Op) -> bool {
+pub fn is_costly(op: Op) -> bool {
     use Plain::{DivF, Erf, Exp, Log, PowF, Rsqrt, Sqrt, Tanh};
     matches!(op, Op::Plain(DivF | Erf | Exp | Log | PowF | Rsqrt | Sqrt | Tanh))
 }
@@ -81,6 +81,11 @@ impl Work {
         }
         work.classify();
         work
+    }
+
+    /// Whether any value of a stage varies with a loop.
+    pub fn has_loop(&self, stage: &Stage, index: usize) -> bool {
+        stage.inputs.iter().chain(&stage.outputs).any(|&value| self.graph.values[value].has(index))
     }
 
     /// A reduction whose result is stored as it is needs no buffer of its own.

@@ -57,8 +57,7 @@ pub fn fits_core(geometry: Geometry, stack_size: u32) -> bool {
 /// `vector_cycles` is what the stage's body takes for each vector.
 fn stage_cycles(geometry: Geometry, stage: &Stage, vector_cycles: f64) -> f64 {
     let Geometry { layout, plan } = geometry;
-    let values = &layout.work.graph.values;
-    let in_stage = |&index: &usize| stage.inputs.iter().chain(&stage.outputs).any(|&value| values[value].has(index));
+    let in_stage = |&index: &usize| layout.work.has_loop(stage, index);
     let vectors = || layout.loops().filter(in_stage).map(|index| plan.core_tile[index] as f64).product::<f64>() / LANES;
     match &stage.action {
         Action::Multiply(_) => layout.product_cycles(product_tile(geometry)) as f64,

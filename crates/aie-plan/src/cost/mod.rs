@@ -5,6 +5,7 @@
 
 pub mod cores;
 mod play;
+pub mod switch;
 mod timeline;
 mod traffic;
 
@@ -12,6 +13,7 @@ use aie_arch::Chip;
 
 use self::cores::CoreCost;
 use self::traffic::Traffic;
+use crate::Options;
 use crate::geometry::Geometry;
 use crate::layout::WORD_BYTES;
 use crate::plan::Bottleneck;
@@ -26,15 +28,17 @@ pub struct Cost<'a> {
     traffic: Vec<Traffic>,
 }
 
-fn stream_cycles(chip: Chip, bytes: i64) -> f64 {
+pub fn stream_cycles(chip: Chip, bytes: i64) -> f64 {
     bytes as f64 / (WORD_BYTES as f64 * f64::from(chip.stream_words_per_cycle()))
 }
 
-/// What the search adds to a plan's cycles for the bytes that the host must stage.
-pub fn staging_penalty(geometry: Geometry) -> f64 {
+/// What the search adds to a plan's cycles: for the bytes that the host must stage, and for loading the design.
+pub fn overhead(geometry: Geometry, options: &Options) -> f64 {
+    let Geometry { layout, plan } = geometry;
     let staged = geometry.moved().filter(|operand| geometry.is_always_staged(operand));
-    staged.map(|operand| geometry.supply(operand).bytes(|index| geometry.padded(index)) as f64).sum::<f64>()
-        * STAGED_BYTE_PENALTY
+    let bytes: f64 = staged.map(|operand| geometry.supply(operand).bytes(|index| geometry.padded(index)) as f64).sum();
+    let switch = || switch::cycles(layout, options.device.chip(), plan.rows.count, plan.columns.count);
+    bytes * STAGED_BYTE_PENALTY + if options.switches { switch() } else { 0.0 }
 }
 
 impl<'a> Cost<'a> {

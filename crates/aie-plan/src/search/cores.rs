@@ -1,17 +1,17 @@
-//! The first round: which loops the cores share, and the tile that each takes.
+//! The first round: the tile that each core takes.
 
 use aie_arch::TileKind;
 use aie_ir::{Unsupported, unsupported};
 
+use super::grids::spreads;
 use crate::cost::cores::fits_core;
 use crate::geometry::Geometry;
 use crate::layout::{Layout, ceil_div, round_up};
-use crate::plan::{Bottleneck, Buffering, Plan, Spread};
+use crate::plan::{Bottleneck, Buffering, Plan};
 use crate::{Options, TilePipeline};
 
 const MAX_PRODUCT_TILE: i64 = 512;
 const SHORT_LOOP: i64 = 64;
-const THIN_PRODUCT: i64 = 16;
 const MAX_LANE_TILE: i64 = 8192;
 /// A reduction is padded rather than taken in steps shorter than this.
 const MIN_EXACT_STEP: i64 = 32;
@@ -61,39 +61,6 @@ fn pipeline(layout: &Layout, options: &Options) -> TilePipeline {
         TilePipeline::Auto | TilePipeline::GeneralCopy => TilePipeline::Pack,
         asked => asked,
     }
-}
-
-/// Each choice of a loop for the rows and one for the columns that keeps the most cores busy.
-fn spreads(layout: &Layout, options: &Options) -> Vec<(Spread, Spread)> {
-    let parallel = || layout.loops().filter(|&index| layout.parallel[index]);
-    let forced = |index: usize| {
-        let role = layout.vector_loops.iter().position(|&own| own == index).filter(|_| layout.multiplier.is_some());
-        options.core_tile.zip(role).map(|(tile, role)| i64::from(tile[role]).max(1))
-    };
-    let tiles = |index: usize| ceil_div(layout.extents[index], forced(index).unwrap_or(layout.granule[index]));
-    let mut choices = Vec::new();
-    for (row_loop, column_loop) in parallel().flat_map(|row| parallel().map(move |column| (row, column))) {
-        let columns = tiles(column_loop).min(options.device.columns().into());
-        let left = if row_loop == column_loop { ceil_div(tiles(row_loop), columns) } else { tiles(row_loop) };
-        let rows = left.min(options.device.rows().into());
-        choices.push((Spread { along: row_loop, count: rows }, Spread { along: column_loop, count: columns }));
-    }
-    let cores = |(rows, columns): &(Spread, Spread)| rows.count * columns.count;
-    let most = choices.iter().map(cores).max().unwrap_or(0);
-    choices.retain(|choice| cores(choice) == most);
-    // A product with a handful of rows is bound by DRAM, and fewer cores with wider tiles give that longer runs.
-    let is_thin = |loops: &crate::graph::LoopSet| {
-        loops.iter().map(|&index| layout.extents[index]).product::<i64>() < THIN_PRODUCT
-    };
-    if layout.multiplier.is_some() && layout.roles[..2].iter().any(is_thin) {
-        let halved = |&(rows, columns): &(Spread, Spread)| {
-            [2, 4].map(|by| (Spread { count: ceil_div(rows.count, by), ..rows }, columns))
-        };
-        for choice in choices.clone().iter().flat_map(halved) {
-            choices.extend((!choices.contains(&choice)).then_some(choice));
-        }
-    }
-    choices
 }
 
 /// Tile sizes for a parallel loop, largest first: for each count of tiles, the least size that covers the extent.

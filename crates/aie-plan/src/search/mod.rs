@@ -2,6 +2,7 @@
 
 mod chains;
 mod cores;
+mod grids;
 mod memory;
 mod refine;
 
@@ -9,7 +10,7 @@ use aie_ir::{Unsupported, unsupported};
 
 use self::chains::{Allowance, have_room};
 use crate::cost::cores::CoreCost;
-use crate::cost::{Cost, staging_penalty};
+use crate::cost::{Cost, overhead};
 use crate::geometry::Geometry;
 use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet};
@@ -79,7 +80,7 @@ fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result
         let core = CoreCost::new(Geometry { layout, plan: &tiling }, chip, true);
         let priced = |plan: Plan| {
             let geometry = Geometry { layout, plan: &plan };
-            (Cost::new(geometry, chip, core).rough_cycles() + staging_penalty(geometry), layout, core, plan)
+            (Cost::new(geometry, chip, core).rough_cycles() + overhead(geometry, options), layout, core, plan)
         };
         let mut own: Vec<_> = plans.into_iter().map(priced).collect();
         // Near twins fail their trials alike, so the plainest way to feed each tiling stays as a last resort.
@@ -97,7 +98,7 @@ fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result
             let cost = Cost::new(geometry, chip, core);
             let (cycles, bottleneck) = (cost.cycles(), cost.bottleneck());
             ranked.push((
-                cycles + staging_penalty(geometry),
+                cycles + overhead(geometry, options),
                 Plan { predicted_cycles: cycles as u64, bottleneck, ..plan },
             ));
         }
@@ -122,8 +123,8 @@ fn best_tilings<'a>(
             }
             let (core, mut streamed) = (CoreCost::new(geometry, chip, false), memory::streaming(layout, &plan));
             refine::share_windows(layout, &mut streamed, options);
-            refine::pool(layout, &mut streamed, &refine::CLASSES, chip);
-            let penalty = staging_penalty(Geometry { layout, plan: &streamed });
+            refine::pool(layout, &mut streamed, &refine::CLASSES, options);
+            let penalty = overhead(Geometry { layout, plan: &streamed }, options);
             let streaming = Cost::new(Geometry { layout, plan: &streamed }, chip, core).rough_cycles();
             let alone = core.total(geometry);
             tilings.push(([alone, alone + streaming / 4.0, streaming].map(|rank| rank + penalty), layout, plan));

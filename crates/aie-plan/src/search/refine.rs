@@ -52,9 +52,10 @@ pub fn share_windows(layout: &Layout, plan: &mut Plan, options: &Options) {
     }
 }
 
-/// Pools the shares of each of `classes` whose runs are short.
-pub fn pool(layout: &Layout, plan: &mut Plan, classes: &[Class], chip: Chip) {
-    for &class in classes {
+/// Pools the shares of each of `classes` whose runs are short. A named pipeline keeps each tile to its own.
+pub fn pool(layout: &Layout, plan: &mut Plan, classes: &[Class], options: &Options) {
+    let chip = options.device.chip();
+    for &class in classes.iter().filter(|_| options.pipeline == TilePipeline::Auto) {
         buffering(plan, class).pooled = true;
         let geometry = Geometry { layout, plan };
         let gains = |operand: &Operand| {
@@ -93,7 +94,7 @@ pub fn refinements(layout: &Layout, plan: Plan, options: &Options) -> Vec<Plan> 
     let mut plans: Vec<Plan> = Vec::new();
     for classes in [&CLASSES[..], &CLASSES[..2], &[]] {
         let mut refined = windowed.clone();
-        pool(layout, &mut refined, classes, chip);
+        pool(layout, &mut refined, classes, options);
         cut(layout, &mut refined, chip);
         plans.push(refined);
     }
