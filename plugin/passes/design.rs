@@ -16,7 +16,7 @@ pub fn lower_to_aie(unit: &Unit) -> Result<()> {
 }
 
 pub fn assign_resources(unit: &Unit) -> Result<()> {
-    update(unit, |_, design| Ok(aie_array::assign_resources(design)?))
+    update(unit, |_, design| Ok(aie_plan::assign_resources(design, &unit.options.plan).map(drop)?))
 }
 
 pub fn route_flows(unit: &Unit) -> Result<()> {

@@ -3,30 +3,35 @@
 use std::collections::HashMap;
 
 use aie_arch::{Bytes, Channel, DescriptorId, Direction, LockId, Tile, TileKind};
-use aie_ir::body::Product;
-use aie_ir::program::Step;
+use aie_ir::program::{Compute, Step};
 use aie_ir::{Unsupported, unsupported};
 
-use crate::banks::{FACTOR_LOADS, Occupant, Problem};
-use crate::design::{CoreStep, Design};
+use crate::banks::{Occupant, Placement, Problem};
+use crate::design::{BufferRef, Core, Design};
 use crate::{VECTOR_BYTES, WORD_BYTES, verify};
 
-pub fn assign_resources(design: &mut Design) -> Result<(), Unsupported> {
+/// For a contraction, its multiply loop's cycles and its accesses: to each of its operands, then to scratch memory.
+pub type ProductLoad<'a> = &'a dyn Fn(&Compute<BufferRef>) -> Option<(f64, [f64; 4])>;
+
+/// Gives the stalls that a core is expected to meet in one pass of its program, where its buffers share banks.
+pub fn assign_resources(design: &mut Design, load: ProductLoad) -> Result<f64, Unsupported> {
     verify(design)?;
     let mut placement = None;
     for tile in design.device.tiles() {
-        assign_addresses(design, tile, &mut placement)?;
+        assign_addresses(design, tile, load, &mut placement)?;
         assign_locks(design, tile)?;
         assign_channels(design, tile)?;
     }
-    verify(design)
+    verify(design)?;
+    Ok(placement.map_or(0.0, |(_, placement)| placement.stalls))
 }
 
 /// `last` remembers the last answer, since the cores of a design are alike.
 fn assign_addresses(
     design: &mut Design,
     tile: Tile,
-    last: &mut Option<(Problem, Vec<u32>)>,
+    load: ProductLoad,
+    last: &mut Option<(Problem, Placement)>,
 ) -> Result<(), Unsupported> {
     let own: Vec<usize> = (0..design.buffers.len()).filter(|&index| design.buffers[index].tile == tile).collect();
     let footprint = |index: usize| {
@@ -42,11 +47,11 @@ fn assign_addresses(
     if needed > memory.into() {
         unsupported!("{tile} needs {needed} bytes of memory, and has {memory}");
     }
-    let addresses = if tile.kind() == TileKind::Core {
-        let problem = bank_problem(design, tile, &own);
-        let known = last.take().filter(|(known, _)| *known == problem).map(|(_, addresses)| addresses);
-        let addresses = known.or_else(|| Some(problem.solve()?.addresses)).unwrap_or_default();
-        last.insert((problem, addresses)).1.clone()
+    let addresses = if tile.kind() == TileKind::Core && !own.is_empty() {
+        let problem = bank_problem(design, tile, &own, load);
+        let known = last.take().filter(|(known, _)| *known == problem).map(|(_, placement)| placement);
+        let placement = known.or_else(|| problem.solve()).unwrap_or_default();
+        last.insert((problem, placement)).1.addresses.clone()
     } else {
         // A memory tile interleaves its banks finely, so only the order matters.
         let (mut addresses, mut start) = (Vec::new(), 0);
@@ -65,11 +70,9 @@ fn assign_addresses(
 }
 
 /// `buffers` are the tile's, as positions in the design.
-fn bank_problem(design: &Design, tile: Tile, buffers: &[usize]) -> Problem {
-    let mut leaves = Vec::new();
-    for core in design.cores.iter().filter(|core| core.tile == tile) {
-        count_executions(&core.steps, 1.0, &mut leaves);
-    }
+fn bank_problem(design: &Design, tile: Tile, buffers: &[usize], load: ProductLoad) -> Problem {
+    let core = design.cores.iter().find(|core| core.tile == tile);
+    let leaves = core.map(Core::executions).unwrap_or_default();
     let chip = design.device.chip();
     let mut statements = Vec::new();
     for &(step, executions) in &leaves {
@@ -82,11 +85,11 @@ fn bank_problem(design: &Design, tile: Tile, buffers: &[usize]) -> Problem {
         };
         let mut counts: Vec<f64> = compute.operands().map(vectors).collect();
         let mut cycles = 4.0 * counts.iter().sum::<f64>();
-        if let (Some(_), [.., sum]) = (Product::of(&compute.body), counts.as_slice()) {
-            cycles = points(&compute.loops[..compute.loops.len().saturating_sub(3)]);
-            counts = vec![cycles * FACTOR_LOADS[0], cycles * FACTOR_LOADS[1], 2.0 * sum];
+        if let Some((own_cycles, accesses)) = load(compute) {
+            (cycles, counts) = (own_cycles, accesses.to_vec());
         }
-        let occupants = compute.operands().filter_map(|access| buffers.iter().position(|&own| own == access.buffer.0));
+        let used = compute.operands().map(|access| access.buffer).chain(core.map(|core| core.scratch));
+        let occupants = used.filter_map(|buffer| buffers.iter().position(|&own| own == buffer.0));
         let accesses: Vec<_> = occupants.zip(counts).map(|(occupant, count)| (occupant, count * executions)).collect();
         statements.push((cycles * executions, accesses));
     }
@@ -107,17 +110,6 @@ fn bank_problem(design: &Design, tile: Tile, buffers: &[usize]) -> Problem {
         .filter(|(cycles, _)| *cycles > 0.0)
         .for_each(|(cycles, accesses)| problem.add_statement(*cycles, accesses));
     problem
-}
-
-/// Lists each step that is not a loop, with how often it runs in one panel.
-fn count_executions<'a>(steps: &'a [CoreStep], executions: f64, leaves: &mut Vec<(&'a CoreStep, f64)>) {
-    for step in steps {
-        match step {
-            Step::Forever(body) => count_executions(body, executions, leaves),
-            Step::Repeat(count, body) => count_executions(body, executions * f64::from(*count), leaves),
-            _ => leaves.push((step, executions)),
-        }
-    }
 }
 
 fn assign_locks(design: &mut Design, tile: Tile) -> Result<(), Unsupported> {

@@ -13,8 +13,6 @@ const BANKS: usize = TileKind::Core.limits().banks as usize;
 const BANK_BYTES: u32 = TileKind::Core.limits().data_memory.0 / BANKS as u32;
 /// The stalls for each access in a DMA's bank: of a core that is seldom there, and of one that is there every cycle.
 const DMA_STALLS: [f64; 2] = [1.0 / 16.0, 1.0 / 4.0];
-/// A multiplier's loads of each factor for each multiplication, with its registers blocked.
-pub const FACTOR_LOADS: [f64; 2] = [0.5, 1.0];
 
 /// A buffer of a core.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +34,7 @@ pub struct Problem {
     weights: Vec<Vec<f64>>,
 }
 
+#[derive(Default)]
 pub struct Placement {
     /// For every slot of every occupant, in order.
     pub addresses: Vec<u32>,

@@ -106,6 +106,21 @@ pub struct Core {
     pub code: Option<Vec<u8>>,
 }
 
+impl Core {
+    /// Each step that is not a loop, in program order, with how often it runs in one pass of the program.
+    pub fn executions(&self) -> Vec<(&CoreStep, f64)> {
+        fn leaves(steps: &[CoreStep], executions: f64) -> Vec<(&CoreStep, f64)> {
+            let of_step = |step| match step {
+                &Step::Forever(ref body) => leaves(body, executions),
+                &Step::Repeat(count, ref body) => leaves(body, executions * f64::from(count)),
+                _ => vec![(step, executions)],
+            };
+            steps.iter().flat_map(of_step).collect()
+        }
+        leaves(&self.steps, 1.0)
+    }
+}
+
 impl Dma {
     /// Where `tile` lies, if it is this channel's own or the one to its west or east.
     pub fn side_of(&self, tile: Tile) -> Option<Neighbour> {

@@ -1,6 +1,7 @@
 //! A design on the array: placement, buffers, locks, descriptors, routes and the instruction stream.
 //!
-//! [`lower`], [`assign_resources`], [`route`] and [`emit`] run in that order, and each takes only a [`Design`].
+//! [`lower`], [`assign_resources`], [`route`] and [`emit`] run in that order, and each takes only a [`Design`]. What
+//! they need to know of its code, they ask a caller that has the code generator.
 
 mod assign;
 pub mod banks;

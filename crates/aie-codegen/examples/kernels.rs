@@ -53,7 +53,7 @@ fn measure(words: &[&str]) -> Option<()> {
     println!(
         "{:36} {cycles:7} {:9} {:5} {share:5.1}% {:6} {:8.1e} {:7}",
         words.join(" "),
-        multiplier.cycles(m, n, k),
+        multiplier.load(m, n, k).cycles,
         multiplier.peak,
         long.code.text.len(),
         long.error,

@@ -19,7 +19,7 @@ use aie_ir::Unsupported;
 use aie_ir::program::{Program, Step};
 pub use body::body_cycles;
 use calls::Calls;
-pub use contraction::{Multiplier, multiplier};
+pub use contraction::{CALL_CYCLES, Load, Multiplier, multiplier, product_load};
 use machine::Machine;
 
 /// Choices that change a kernel's numbers.

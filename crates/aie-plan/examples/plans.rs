@@ -45,7 +45,7 @@ fn error(plan: &Plan, cycles: u64) -> f64 {
     plan.predicted_cycles as f64 / cycles as f64 - 1.0
 }
 
-/// The first `top` plans that fit the array, each with its checked run.
+/// The chosen plan and the best others that fit the array, `top` in all, each with its checked run.
 fn run_best(matmul: Matmul, machine: &'static Machine, top: usize) -> Result<Vec<(Plan, Outcome)>, Box<dyn Error>> {
     let (dispatch, options) =
         (matmul.dispatch(), Options { device: Device::whole(machine.chip), ..Options::default() });
@@ -54,8 +54,13 @@ fn run_best(matmul: Matmul, machine: &'static Machine, top: usize) -> Result<Vec
         let mut array = Array::new(&options, aie_sim::Options { machine: Some(machine), ..Default::default() });
         (plan, matmul.check(&mut array, &payload, &mut fastrand::Rng::with_seed(1), 200))
     };
-    let plans = aie_plan::candidates(&dispatch, &options)?.into_iter();
-    Ok(plans.filter(|plan| aie_plan::place(&dispatch, plan, &options).is_ok()).take(top).map(run).collect())
+    let chosen = aie_plan::plan(&dispatch, &options)?;
+    let is_other = |plan: &Plan| {
+        let unpriced = Plan { predicted_cycles: chosen.predicted_cycles, bottleneck: chosen.bottleneck, ..plan.clone() };
+        unpriced != chosen && aie_plan::place(&dispatch, plan, &options).is_ok()
+    };
+    let others = if top > 1 { aie_plan::candidates(&dispatch, &options)? } else { Vec::new() };
+    Ok([chosen.clone()].into_iter().chain(others.into_iter().filter(is_other)).take(top).map(run).collect())
 }
 
 fn run_sweep(shapes: usize, top: usize) -> Result<(), Box<dyn Error>> {

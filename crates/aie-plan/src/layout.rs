@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::{Add, Mul};
 
-use aie_codegen::Multiplier;
+use aie_codegen::{Load, Multiplier};
 pub use aie_image::payload::pattern::WORD_BYTES;
 use aie_ir::{Expr, Operator, Unsupported, unsupported};
 
@@ -103,7 +103,7 @@ pub struct Layout {
     /// For each stage with a scalar body, its cycles for 16 elements.
     pub body_cycles: Vec<f64>,
     /// The multiplier's estimates so far, which are slow to make.
-    product_cycles: RefCell<HashMap<[u32; 3], u64>>,
+    product_loads: RefCell<HashMap<[u32; 3], Load>>,
 }
 
 pub fn round_up(value: i64, multiple: i64) -> i64 {
@@ -151,7 +151,7 @@ impl Layout {
             granule: vec![1; count],
             alignment: vec![1; count],
             in_place: overwrites_an_input(graph),
-            product_cycles: RefCell::default(),
+            product_loads: RefCell::default(),
         };
         layout.operands = layout.work.used.iter().map(|&(value, class)| layout.operand(value, class)).collect();
         if !layout.operands.iter().any(|operand| !matches!(operand.class, Class::Output | Class::Temporary)) {
@@ -166,10 +166,10 @@ impl Layout {
         &self.work.graph.values[operand.value]
     }
 
-    /// The cycles of the multiplication on a core tile `[m, n, k]`.
-    pub fn product_cycles(&self, tile @ [m, n, k]: [u32; 3]) -> u64 {
-        let estimate = || self.multiplier.as_ref().map_or(0, |multiplier| multiplier.cycles(m, n, k));
-        *self.product_cycles.borrow_mut().entry(tile).or_insert_with(estimate)
+    /// The estimate for the multiplication on a core tile `[m, n, k]`.
+    pub fn product_load(&self, tile @ [m, n, k]: [u32; 3]) -> Load {
+        let estimate = || self.multiplier.as_ref().map(|multiplier| multiplier.load(m, n, k)).unwrap_or_default();
+        *self.product_loads.borrow_mut().entry(tile).or_insert_with(estimate)
     }
 
     pub fn loops(&self) -> std::ops::Range<usize> {

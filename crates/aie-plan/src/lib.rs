@@ -14,8 +14,10 @@ mod search;
 mod summary;
 mod supply;
 mod tile;
+mod trial;
 mod work;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use aie_arch::Chip;
@@ -34,10 +36,6 @@ use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet};
 use crate::layout::Layout;
 
-/// Plans lowered on trial before a dispatch goes to the CPU, and those among them that may reach the code generator.
-const MAX_TRIALS: usize = 128;
-const MAX_COMPILES: usize = 4;
-
 fn analyse(dispatch: &Dispatch, options: &Options) -> Result<(Graph, Option<Contraction>), Unsupported> {
     let graph = Graph::of(dispatch)?;
     Ok(match graph.as_contraction(options.precision) {
@@ -52,24 +50,9 @@ pub fn candidates(dispatch: &Dispatch, options: &Options) -> Result<Vec<Plan>, U
     search::search(&graph, contraction.as_ref(), options)
 }
 
-/// The best plan that compiles.
+/// The best plan that compiles, with its cycles predicted from its compiled code.
 pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported> {
-    let (mut first_refusal, mut compiles) = (None, 0);
-    for plan in candidates(dispatch, options)?.into_iter().take(MAX_TRIALS) {
-        let trial = place(dispatch, &plan, options).and_then(|mut design| {
-            compiles += 1;
-            compile_cores(&mut design, options)?;
-            aie_array::emit(&design, "trial")
-        });
-        match trial {
-            Ok(_) => return Ok(plan),
-            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
-        }
-        if compiles == MAX_COMPILES {
-            break;
-        }
-    }
-    Err(first_refusal.unwrap_or_else(|| Unsupported("the search found no plan".into())))
+    trial::choose(dispatch, candidates(dispatch, options)?, options)
 }
 
 /// The predicted cycles of a float contraction in block floating point, if the device has that and it is not in use.
@@ -79,17 +62,13 @@ pub fn cycles_with_bfp16(dispatch: &Dispatch, options: &Options) -> Option<u64> 
     let applies =
         options.device.chip() == Chip::Aie2p && options.precision != Precision::Bfp16 && contraction?.sum.is_float();
     applies.then_some(())?;
-    let mut plans = candidates(dispatch, &lossy).ok()?.into_iter().take(MAX_TRIALS);
+    let mut plans = candidates(dispatch, &lossy).ok()?.into_iter().take(trial::MAX_TRIALS);
     plans.find(|plan| place(dispatch, plan, &lossy).is_ok()).map(|plan| plan.predicted_cycles)
 }
 
 /// The stages from tiling to routing.
 pub fn place(dispatch: &Dispatch, plan: &Plan, options: &Options) -> Result<Design, Unsupported> {
-    let nest = tile(dispatch, plan, options)?;
-    let mut design = lower(&nest, options)?;
-    aie_array::assign_resources(&mut design)?;
-    aie_array::route(&mut design)?;
-    Ok(design)
+    Ok(trial::Placed::new(dispatch, plan, options)?.design)
 }
 
 /// The nest that `plan` describes.
@@ -107,6 +86,16 @@ pub fn tile(dispatch: &Dispatch, plan: &Plan, options: &Options) -> Result<Nest,
 pub fn lower(nest: &Nest, options: &Options) -> Result<Design, Unsupported> {
     aie_array::lower(nest, options.device, |steps| {
         Ok(aie_codegen::scratch_bytes(options.device.chip(), steps, options.codegen())?.max(options.stack_size))
+    })
+}
+
+/// Places a design's buffers by its kernels' use of them. Gives the bank stalls expected in one pass of a core.
+pub fn assign_resources(design: &mut Design, options: &Options) -> Result<f64, Unsupported> {
+    let (chip, known) = (design.device.chip(), RefCell::new(HashMap::new()));
+    aie_array::assign_resources(design, &|compute| {
+        let key = (compute.loops.clone(), compute.body.clone(), Vec::from_iter(compute.operands().map(|own| own.strides.clone())));
+        let load = || aie_codegen::product_load(chip, compute, options.codegen()).map(cost::cores::multiply_loop);
+        *known.borrow_mut().entry(key).or_insert_with(load)
     })
 }
 

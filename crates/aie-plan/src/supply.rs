@@ -43,7 +43,7 @@ impl<'a> Geometry<'a> {
             supply.parts = self.divisible(operand).filter(|most| most.count % asked.parts == 0);
             supply.parts = supply.parts.map(|most| Parts { count: asked.parts, ..most });
         }
-        if asked.pooled && !supply.is_windowed {
+        if asked.pooled {
             supply.pool = supply.possible_pool();
         }
         supply
@@ -76,25 +76,31 @@ impl<'a> Geometry<'a> {
 }
 
 impl Supply<'_> {
-    fn possible_pool(&self) -> Option<Pool> {
+    /// The shares that lie side by side, whether or not two memory tiles could halve them.
+    pub fn likely_pool(&self) -> Option<Pool> {
         let (geometry, operand) = (self.geometry, self.operand);
         let Geometry { layout, plan } = geometry;
-        let along = *operand.axes.last().filter(|_| plan.pipeline.packs_in_memory_tile() && !operand.widened)?;
-        let holding = geometry.holding(operand);
+        let packs = plan.pipeline.packs_in_memory_tile() && !operand.widened && !self.is_windowed;
+        let (along, holding) = (*operand.axes.last().filter(|_| packs)?, geometry.holding(operand));
         let spread = if holding == Holding::Column { plan.columns } else { plan.rows };
         let count = if holding == Holding::Core { spread.count } else { 2 };
         let (tile, extent) = (plan.core_tile[along], layout.work.graph.extents[along].constant()?);
         let is_side_by_side = spread.along == along && geometry.unit(along) == tile && extent >= count * tile;
-        (is_side_by_side && count > 1 && spread.count % count == 0).then_some(())?;
-        if holding == Holding::Core {
-            return Some(Pool { along, count, halved: None });
+        (is_side_by_side && count > 1 && spread.count % count == 0).then_some(Pool { along, count, halved: None })
+    }
+
+    fn possible_pool(&self) -> Option<Pool> {
+        let (geometry, operand, pool) = (self.geometry, self.operand, self.likely_pool()?);
+        let Geometry { layout, plan } = geometry;
+        if geometry.holding(operand) == Holding::Core {
+            return Some(pool);
         }
         // Each half must be one stretch of the share.
         let tiles = |index: usize| self.piece(index) / plan.core_tile[index];
         let mut several = layout.loops().filter(|&index| operand.axes.contains(&index) && tiles(index) > 1);
         let halved = several.next().filter(|&index| !layout.parallel[index] && tiles(index) % 2 == 0)?;
         let is_alone = geometry.shares(operand).0 == 1 && several.all(|index| !layout.parallel[index]);
-        is_alone.then_some(Pool { along, count, halved: Some(halved) })
+        is_alone.then_some(Pool { halved: Some(halved), ..pool })
     }
 
     pub fn part_count(&self) -> i64 {

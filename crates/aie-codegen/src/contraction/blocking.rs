@@ -105,6 +105,11 @@ impl Nest {
         u64::from(self.blocks()) * u64::from(self.runs())
     }
 
+    /// The same accesses, in the whole nest.
+    pub fn all_accesses(&self, recipe: &Recipe, facts: &Facts) -> [u64; 3] {
+        self.accesses(recipe, facts).map(|count| self.iterations() * u64::from(count))
+    }
+
     pub fn cycles(&self, recipe: &Recipe, facts: &Facts) -> u64 {
         let loops =
             [&self.columns, &self.rows].into_iter().chain(self.others.iter().rev()).chain(self.reductions.iter().rev());

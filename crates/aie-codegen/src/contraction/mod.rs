@@ -23,7 +23,7 @@ use crate::machine::{Facts, Machine};
 /// The scratch memory's region, after those of the three operands.
 const SCRATCH: u8 = 3;
 /// The cycles between two calls: two acquires, two releases and the branches.
-const CALL_CYCLES: u64 = 18;
+pub const CALL_CYCLES: u64 = 18;
 /// Room for spills, which contractions rarely have.
 const STACK_BYTES: u32 = 256;
 
@@ -38,6 +38,16 @@ pub struct Multiplier {
     pub peak: u32,
     recipe: Recipe,
     facts: &'static Facts,
+}
+
+/// What one call of a contraction takes, by estimate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// With its locks, and of those the ones that convert factors before the multiply loop.
+    pub cycles: u64,
+    pub staging_cycles: u64,
+    /// The multiply loop's, to the left factor, the right one, the sums and the scratch memory.
+    pub accesses: [u64; 4],
 }
 
 /// The way that `chip` computes `product`.
@@ -66,12 +76,9 @@ impl Multiplier {
         Shape::matrix([0, 1, 2].map(|index| extents[index].div_ceil(self.micro[index]).max(1)))
     }
 
-    /// The estimated cycles of one call on a core tile, with its locks.
-    pub fn cycles(&self, m: u32, n: u32, k: u32) -> u64 {
-        let (recipe, shape) = (&self.recipe, self.shape([m, n, k]));
-        let staging = (0..2).map(|side| stage::cycles(recipe, side, shape.span(side).end, self.facts));
-        let nests = blocking::nests(recipe, &shape, self.facts);
-        nests.iter().map(|nest| nest.cycles(recipe, self.facts)).chain(staging).sum::<u64>() + CALL_CYCLES
+    /// The estimate for one call on a core tile.
+    pub fn load(&self, m: u32, n: u32, k: u32) -> Load {
+        Load::of(&self.recipe, &self.shape([m, n, k]), self.facts)
     }
 
     /// The scratch memory that a program with one such contraction needs.
@@ -79,6 +86,29 @@ impl Multiplier {
         let shape = self.shape([m, n, k]);
         (0..2).map(|side| self.recipe.staged_bytes(side, shape.span(side).end) as u32).sum::<u32>() + STACK_BYTES
     }
+}
+
+impl Load {
+    fn of(recipe: &Recipe, shape: &Shape, facts: &Facts) -> Load {
+        let mut load = Load { cycles: CALL_CYCLES, staging_cycles: 0, accesses: [0; 4] };
+        for side in 0..2 {
+            load.staging_cycles += stage::cycles(recipe, side, shape.span(side).end, facts);
+        }
+        for nest in blocking::nests(recipe, shape, facts) {
+            load.cycles += nest.cycles(recipe, facts);
+            for (operand, count) in nest.all_accesses(recipe, facts).into_iter().enumerate() {
+                load.accesses[if operand < 2 && recipe.is_staged(operand) { SCRATCH.into() } else { operand }] += count;
+            }
+        }
+        Load { cycles: load.cycles + load.staging_cycles, ..load }
+    }
+}
+
+/// The estimate for a compute, if the matrix multiplier runs it.
+pub fn product_load<B>(chip: Chip, compute: &Compute<B>, options: Options) -> Option<Load> {
+    let recipe = Recipe::new(chip, Product::of(&compute.body)?, options).ok()?;
+    let shape = Shape::of(&recipe, compute).ok()?;
+    Some(Load::of(&Recipe { transposed: shape.transposed, ..recipe }, &shape, &Machine::of(chip).ok()?.facts))
 }
 
 /// Whether the matrix multiplier can run `compute`. Any other sum of products is a plain reduction.

@@ -1,7 +1,8 @@
 //! The cycles and the memory of one core.
 
 use aie_arch::{Chip, TileKind};
-use aie_array::banks::{FACTOR_LOADS, Occupant, Problem};
+use aie_array::banks::{Occupant, Problem};
+use aie_codegen::Load;
 
 use super::stream_cycles;
 use crate::geometry::{Geometry, Holding};
@@ -27,6 +28,8 @@ pub struct CoreCost {
     /// For each tile of the result: what follows the steps, and the output channel.
     pub finish: f64,
     pub drain: f64,
+    /// The part of `finish` for which the core waits for the epilogue's operands.
+    riding: f64,
     /// Whether a channel works while the core does.
     overlaps_feed: bool,
     /// Whether the sums have a buffer of their own, so that the core needs the result's only to finish.
@@ -37,6 +40,11 @@ pub struct CoreCost {
 fn product_tile(geometry: Geometry) -> [u32; 3] {
     let size = |loops: &LoopSet| loops.iter().map(|&index| geometry.plan.core_tile[index]).product::<i64>() as u32;
     geometry.layout.roles.each_ref().map(size)
+}
+
+/// The cycles and the accesses of the part of a contraction in which banks matter.
+pub fn multiply_loop(load: Load) -> (f64, [f64; 4]) {
+    ((load.cycles - load.staging_cycles) as f64, load.accesses.map(|count| count as f64))
 }
 
 fn scratch_bytes(geometry: Geometry) -> i64 {
@@ -60,7 +68,7 @@ fn stage_cycles(geometry: Geometry, stage: &Stage, vector_cycles: f64) -> f64 {
     let in_stage = |&index: &usize| layout.work.has_loop(stage, index);
     let vectors = || layout.loops().filter(in_stage).map(|index| plan.core_tile[index] as f64).product::<f64>() / LANES;
     match &stage.action {
-        Action::Multiply(_) => layout.product_cycles(product_tile(geometry)) as f64,
+        Action::Multiply(_) => layout.product_load(product_tile(geometry)).cycles as f64,
         // The first multiplication takes the fill.
         Action::Fill(_) if layout.multiplier.is_some() => 0.0,
         Action::Fill(_) => 2.0 * vectors() + STAGE_OVERHEAD,
@@ -102,12 +110,19 @@ impl CoreCost {
             feeds: lanes,
             compute,
             finish: finish + riders,
+            riding: riders,
             drain,
             overlaps_feed: plan.lhs.core_depth > 1,
             sums_apart,
         };
         cost.compute += cost.bank_stalls(geometry, chip, place_banks);
         cost
+    }
+
+    /// The same, given the cycles that the compiled code takes for a tile of the result.
+    pub fn corrected(self, geometry: Geometry, tile_cycles: f64) -> CoreCost {
+        let ratio = tile_cycles / (geometry.steps() as f64 * self.compute + self.finish - self.riding).max(1.0);
+        CoreCost { compute: self.compute * ratio, finish: (self.finish - self.riding) * ratio + self.riding, ..self }
     }
 
     pub fn feed(&self) -> f64 {
@@ -146,7 +161,7 @@ impl CoreCost {
             }
         };
         let mut occupants: Vec<Occupant> = layout.operands.iter().map(occupant).collect();
-        let cycles = layout.product_cycles(tile) as f64;
+        let (cycles, accesses) = multiply_loop(layout.product_load(tile));
         if !place {
             let limits = TileKind::Core.limits();
             let banks = |&role: &usize| {
@@ -155,13 +170,10 @@ impl CoreCost {
             let is_crowded = roles.iter().map(banks).sum::<u32>() > limits.banks;
             return GUESSED_STALLS[usize::from(is_crowded)] * multiplies * multiplies / cycles;
         }
-        let sums = 2.0 * f64::from(occupants[roles[2]].bytes / chip.vector_bytes());
         occupants.push(Occupant { bytes: scratch_bytes(geometry) as u32, slots: 1, turns: 0.0, dma_duty: 0.0 });
+        let used = roles.into_iter().chain([occupants.len() - 1]);
         let mut problem = Problem::new(occupants);
-        problem.add_statement(
-            cycles,
-            &[(roles[0], multiplies * FACTOR_LOADS[0]), (roles[1], multiplies * FACTOR_LOADS[1]), (roles[2], sums)],
-        );
+        problem.add_statement(cycles, &used.zip(accesses).collect::<Vec<_>>());
         problem.solve().map_or(cycles, |placement| placement.stalls)
     }
 }

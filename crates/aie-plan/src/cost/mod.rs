@@ -13,10 +13,10 @@ use aie_arch::Chip;
 
 use self::cores::CoreCost;
 use self::traffic::Traffic;
-use crate::Options;
 use crate::geometry::Geometry;
 use crate::layout::WORD_BYTES;
 use crate::plan::Bottleneck;
+use crate::{Options, TilePipeline};
 
 /// The host's time for a staged byte, in the array's cycles. It is not part of a launch's modelled time.
 const STAGED_BYTE_PENALTY: f64 = 1.0;
@@ -44,6 +44,13 @@ pub fn overhead(geometry: Geometry, options: &Options) -> f64 {
 impl<'a> Cost<'a> {
     pub fn new(geometry: Geometry<'a>, chip: Chip, core: CoreCost) -> Cost<'a> {
         Cost { geometry, chip, core, traffic: Traffic::all(geometry, chip) }
+    }
+
+    /// For the first ranking of many plans: see [`Traffic::guess`].
+    pub fn guess(geometry: Geometry<'a>, options: &Options, core: CoreCost) -> Cost<'a> {
+        let (chip, may_pool) = (options.device.chip(), options.pipeline == TilePipeline::Auto);
+        let traffic = geometry.moved().map(|operand| Traffic::guess(geometry, chip, operand, may_pool)).collect();
+        Cost { geometry, chip, core, traffic }
     }
 
     /// How long each resource is busy.

@@ -24,6 +24,8 @@ pub struct Shim {
     /// The delays before its lane's first task, and before each other.
     pub start: f64,
     pub restart: f64,
+    /// How long before the last channel gets a task the others have, on the whole, been at work on theirs.
+    pub head_start: f64,
 }
 
 /// `depth` slots, each filled by so many jobs of one actor and emptied by so many of another.
@@ -63,6 +65,8 @@ struct Progress {
     done: u64,
     /// What is left of the present job: its delay, and its cycles.
     running: Option<(f64, f64)>,
+    /// The DRAM's cycles for each of those.
+    dram_load: f64,
     /// A shim's queued tasks that have not ended: their jobs, and when each was queued.
     queue: std::collections::VecDeque<(Range<u64>, f64)>,
 }
@@ -116,34 +120,42 @@ impl Play {
             let cycles = task.cycles[0] + awaited.map_or(0.0, |_| task.cycles[1]);
             return awaited.is_none_or(is_over).then_some((0.0, cycles));
         }
-        let mut delay = 0.0;
+        let (mut delay, mut lag) = (0.0, 0.0);
         if let Some(shim) = actor.shim {
             let ((jobs, queued_at), free_since) = (all[index].queue.front()?, lanes[shim.lane]?);
             let latency = if free_since == 0.0 { shim.start } else { shim.restart };
-            delay = if jobs.start == job { queued_at.max(free_since) + latency - now } else { 0.0 };
+            let start = |queued_at: f64| if jobs.start == job { queued_at.max(free_since) + latency - now } else { 0.0 };
+            delay = start(*queued_at).max(0.0);
+            lag = start(queued_at + shim.head_start).max(0.0) - delay;
         }
         let allows = |buffer: &Buffer| {
             (buffer.consumer.0 != index || buffer.has_data(job, all))
                 && (buffer.producer.0 != index || buffer.has_room(job, all))
         };
         let extra = if (job + 1).is_multiple_of(actor.period) { actor.extra } else { 0.0 };
-        self.buffers.iter().all(allows).then_some((delay.max(0.0), actor.cycles + extra))
+        self.buffers.iter().all(allows).then_some((delay, actor.cycles + extra + lag))
     }
 
     /// When the last job ends.
     pub fn run(&self) -> f64 {
         let (actors, mut all) = (&self.actors, vec![Progress::default(); self.actors.len()]);
-        let (mut lanes, mut now) = ([Some(0.0); LANES], 0.0);
+        let (mut lanes, mut now, mut queued) = ([Some(0.0); LANES], 0.0, 0);
         loop {
             for (index, actor) in actors.iter().enumerate() {
                 if let Some(job) = self.next_job(index, &all, &lanes, now) {
                     all[index].running = Some(job);
+                    all[index].dram_load = actor.shim.map_or(0.0, |shim| shim.dram_load * actor.cycles / job.1);
                     actor.shim.inspect(|shim| lanes[shim.lane] = None);
+                    self.begin(index, &mut all, now + job.1);
                 }
             }
+            // A shim may start on a task that is just being queued.
+            if queued != all[actors.len() - 1].done + u64::from(all[actors.len() - 1].running.is_some()) {
+                queued += 1;
+                continue;
+            }
             let is_moving = |own: &Progress| own.running.is_some_and(|(delay, _)| delay <= 0.0);
-            let moving = actors.iter().zip(&all).filter(|(_, own)| is_moving(own)).filter_map(|(actor, _)| actor.shim);
-            let slowdown = moving.map(|shim| shim.dram_load).sum::<f64>().max(1.0);
+            let slowdown = all.iter().filter(|own| is_moving(own)).map(|own| own.dram_load).sum::<f64>().max(1.0);
             let pace = |actor: &Actor| if actor.shim.is_some() { slowdown } else { 1.0 };
             let wait =
                 |actor: &Actor, (delay, cycles): (f64, f64)| if delay > 0.0 { delay } else { cycles * pace(actor) };
@@ -160,18 +172,23 @@ impl Play {
                     false => (wait(actor, job) > elapsed).then(|| (0.0, cycles - elapsed / pace(actor))),
                 };
                 if all[index].running.is_none() {
-                    self.finish(index, &mut all, now);
+                    Play::finish(index, &mut all);
                     actor.shim.inspect(|shim| lanes[shim.lane] = Some(now));
                 }
             }
         }
     }
 
-    fn finish(&self, index: usize, all: &mut [Progress], now: f64) {
+    /// The instruction stream's job tells a shim when its task will be there.
+    fn begin(&self, index: usize, all: &mut [Progress], end: f64) {
         if index + 1 == self.actors.len() {
             let (task, _) = &self.tasks[all[index].done as usize];
-            all[task.shim].queue.push_back((task.jobs.clone(), now));
+            let head_start = self.actors[task.shim].shim.map_or(0.0, |shim| shim.head_start);
+            all[task.shim].queue.push_back((task.jobs.clone(), end - head_start));
         }
+    }
+
+    fn finish(index: usize, all: &mut [Progress]) {
         let own = &mut all[index];
         own.done += 1;
         own.queue.pop_front_if(|(jobs, _)| jobs.end == own.done);

@@ -12,6 +12,8 @@ use crate::work::{Class, Phase};
 
 /// Longer launches are extrapolated from their first panels, and their steps are taken several at a time.
 const JOB_BUDGET: f64 = 160.0;
+/// Channels get a task one after another. DRAM is as if they all had it this share of that time before the last.
+const HEAD_START: f64 = 0.75;
 
 pub fn cycles(cost: &Cost) -> f64 {
     let panels = cost.geometry.executions(0);
@@ -70,7 +72,8 @@ fn play(cost: &Cost, panels: f64) -> f64 {
         }
         .map(|delay| delay.0 as f64);
         let cycles = (own.shim / pieces as f64 + (bundle - 1.0) * restart) * in_turn;
-        let shim = Shim { lane: own.lane, dram_load: own.dram / pieces as f64 / cycles, start, restart };
+        let head_start = HEAD_START * own.issue * (1.0 - 1.0 / own.channels);
+        let shim = Shim { lane: own.lane, dram_load: own.dram / pieces as f64 / cycles, start, restart, head_start };
         let shim = play.add(Actor { jobs: transfers, cycles, shim: Some(shim), ..Actor::default() });
 
         let own_tasks = (own_tasks as u64).min(transfers);

@@ -12,6 +12,7 @@ use crate::work::Class;
 
 /// A shim's two sending channels, and its receiving one.
 pub const LANES: usize = 3;
+const GUESSED_PARTS: i64 = 4;
 
 pub struct Traffic {
     pub class: Class,
@@ -137,6 +138,38 @@ impl Traffic {
             Traffic::new(geometry, chip, operand, lane, lanes.iter().filter(|&&other| other == lane).count() > 1)
         };
         geometry.moved().zip(&lanes).map(traffic).collect()
+    }
+
+    /// A guess that is quick enough to make for every plan, as if it got the pools and parts that it might.
+    pub fn guess(geometry: Geometry, chip: Chip, operand: &Operand, may_pool: bool) -> Traffic {
+        let (machine, buffering, supply) = (chip.default_machine(), geometry.buffering(operand), geometry.supply(operand));
+        let (bytes, (in_tile, in_array)) = (supply.bytes(|index| supply.piece(index)), geometry.shares(operand));
+        let (mut run, mut is_whole, mut sizes) = (operand.moved_bytes(), true, 0);
+        for dimension in supply.dimensions.iter().rev() {
+            let size = dimension.size(|index| supply.piece(index));
+            run = run.saturating_mul(if is_whole { size } else { 1 });
+            sizes += usize::from(!is_whole && size > 1);
+            is_whole &= size == dimension.size(|index| geometry.padded(index));
+        }
+        let pooled = supply.likely_pool().filter(|_| may_pool).map_or(1, |pool| pool.count);
+        let (moves, write) = (geometry.executions(buffering.level), machine.register_write.0 as f64);
+        let efficiency = machine.dram_efficiency(run.saturating_mul(pooled) as u64);
+        let channels = geometry.plan.columns.count as f64;
+        Traffic {
+            class: operand.class,
+            lane: geometry.lane(operand),
+            depth: buffering.memory_depth,
+            moves,
+            parts: geometry.divisible(operand).map_or(1, |most| most.count.min(GUESSED_PARTS) as u64),
+            shim: stream_cycles(chip, bytes.saturating_mul(in_tile)),
+            dram: bytes as f64 * in_array as f64 / (machine.dram_bytes_per_cycle() * efficiency),
+            channels,
+            turns: in_tile as u64,
+            // A task has a run and three more dimensions. Any to spare take the loops around a move.
+            tasks: if sizes + usize::from(in_tile > pooled) < 3 { 1.0 } else { moves },
+            issue: channels * 2.0 * write,
+            sync: channels * write,
+        }
     }
 
     fn new(geometry: Geometry, chip: Chip, operand: &Operand, lane: usize, shares_lane: bool) -> Traffic {

@@ -29,8 +29,16 @@ pub const ALLOWANCES: [Allowance; 3] = [
 /// For the zeros that complete the riders' last chunk, before and after the reduction.
 const FILLER_DESCRIPTORS: i64 = 2;
 
-/// `refills` is how often, for each tile of the result, the memory tiles get a streamed operand.
-pub fn have_room(geometry: Geometry, refills: i64, allowance: Allowance) -> bool {
+/// Whether to count a streamed operand's refills for each tile of the result, or to suppose that one will do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refills {
+    Counted,
+    Ignored,
+}
+
+pub fn have_room(geometry: Geometry, allowance: Allowance, refills: Refills) -> bool {
+    let rounds = geometry.layout.reduced_loops().filter(|_| refills == Refills::Counted);
+    let refills: i64 = rounds.map(|index| geometry.rounds(index)).product();
     let all: Vec<(usize, Walk)> = geometry.moved().map(|own| (geometry.lane(own), Walk::new(geometry, own))).collect();
     let mut total = 0;
     for lane in 0..3 {

@@ -8,7 +8,7 @@ mod refine;
 
 use aie_ir::{Unsupported, unsupported};
 
-use self::chains::{Allowance, have_room};
+use self::chains::{Allowance, Refills, have_room};
 use crate::cost::cores::CoreCost;
 use crate::cost::{Cost, overhead};
 use crate::geometry::Geometry;
@@ -17,15 +17,15 @@ use crate::graph::{Graph, LoopSet};
 use crate::layout::Layout;
 use crate::{Options, Plan};
 
-/// Three measures take turns to send this many tilings on to the second round, until enough of them can be fed.
-const TILINGS_EACH: usize = 16;
-const TURNS: usize = 16;
+/// Three measures take turns to send tilings on to the second round, until this many of them can be fed.
 const TILINGS_FED: usize = 48;
-/// The ways of feeding one tiling that are kept.
-const HOLDINGS_EACH: usize = 4;
+/// The ways of feeding one tiling that are priced, with up to so many refinements of each, and those that are kept.
+const HOLDINGS_PRICED: usize = 12;
 const REFINEMENTS_EACH: usize = 2;
-/// The plans whose launches the cost model plays out.
-const PLAYED: usize = 80;
+const HOLDINGS_EACH: usize = 4;
+/// The plans whose launches the cost model plays out. Any other is taken to be slower than its closed form says.
+const PLAYED: usize = 64;
+const UNPLAYED_MARGIN: f64 = 1.1;
 
 /// Plans for the work, best first.
 pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Options) -> Result<Vec<Plan>, Unsupported> {
@@ -50,92 +50,111 @@ pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Option
                 options.device,
                 options.stack_size
             ),
+            None if layouts.iter().any(|layout| cores::tilings(layout, options).is_ok_and(|own| !own.is_empty())) => {
+                unsupported!("its operands cannot share the two channels of a core and the memory of a memory tile")
+            }
             None => unsupported!("no tile of the work fits the memory of a core of {}", options.device),
         }
     }
     Ok(plans)
 }
 
+/// A plan, with what it is ranked by so far.
+struct Candidate<'a> {
+    rank: f64,
+    layout: &'a Layout,
+    core: CoreCost,
+    plan: Plan,
+    /// Near twins fail their trials alike, so the plainest way to feed each tiling stays as a last resort.
+    is_plainest: bool,
+}
+
 fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result<Vec<Plan>, Unsupported> {
-    let chip = options.device.chip();
     let (mut held, mut fed) = (Vec::new(), 0);
-    for (layout, tiling) in best_tilings(layouts, options, allowance)? {
-        let fits = |plan: &Plan| {
-            let geometry = Geometry { layout, plan };
-            let refills = layout.reduced_loops().map(|index| geometry.rounds(index)).product();
-            geometry.fits_memory_tile() && have_room(geometry, refills, allowance)
-        };
-        let mut holdings = memory::holdings(layout, &tiling, options)?.into_iter().peekable();
-        let mut plans = Vec::from_iter(holdings.peek().cloned().filter(fits));
-        for holding in holdings {
-            plans.extend(refine::refinements(layout, holding, options).into_iter().filter(fits).take(REFINEMENTS_EACH));
+    for (layout, tiling) in best_tilings(layouts, options)? {
+        if fed < TILINGS_FED && have_room(Geometry { layout, plan: &tiling }, allowance, Refills::Ignored) {
+            let own = best_holdings(layout, &tiling, options, allowance)?;
+            fed += usize::from(!own.is_empty());
+            held.extend(own);
         }
-        if plans.is_empty() {
-            continue;
-        }
-        fed += 1;
-        if fed > TILINGS_FED {
-            break;
-        }
-        let core = CoreCost::new(Geometry { layout, plan: &tiling }, chip, true);
-        let priced = |plan: Plan| {
-            let geometry = Geometry { layout, plan: &plan };
-            (Cost::new(geometry, chip, core).rough_cycles() + overhead(geometry, options), layout, core, plan)
-        };
-        let mut own: Vec<_> = plans.into_iter().map(priced).collect();
-        // Near twins fail their trials alike, so the plainest way to feed each tiling stays as a last resort.
-        let plainest = own.remove(0);
-        own.sort_by(|a, b| a.0.total_cmp(&b.0));
-        own.truncate(HOLDINGS_EACH);
-        held.extend(own.into_iter().map(|own| (own, false)).chain([(plainest, true)]));
     }
-    held.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
+    held.sort_by(|a, b| a.rank.total_cmp(&b.rank));
 
     let mut ranked: Vec<(f64, Plan)> = Vec::new();
-    for (position, ((_, layout, core, plan), is_plainest)) in held.into_iter().enumerate() {
+    for (position, Candidate { layout, core, plan, is_plainest, .. }) in held.into_iter().enumerate() {
         if position < PLAYED || is_plainest {
             let geometry = Geometry { layout, plan: &plan };
-            let cost = Cost::new(geometry, chip, core);
-            let (cycles, bottleneck) = (cost.cycles(), cost.bottleneck());
-            ranked.push((
-                cycles + overhead(geometry, options),
-                Plan { predicted_cycles: cycles as u64, bottleneck, ..plan },
-            ));
+            let cost = Cost::new(geometry, options.device.chip(), core);
+            let cycles = if position < PLAYED { cost.cycles() } else { cost.rough_cycles() * UNPLAYED_MARGIN };
+            let (rank, bottleneck) = (cycles + overhead(geometry, options), cost.bottleneck());
+            ranked.push((rank, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
         }
     }
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     Ok(ranked.into_iter().map(|(_, plan)| plan).collect())
 }
 
-/// The cores alone say what is best if the memory tiles can hide the DRAM, and plain streaming if they cannot.
-fn best_tilings<'a>(
-    layouts: &'a [Layout],
+fn best_holdings<'a>(
+    layout: &'a Layout,
+    tiling: &Plan,
     options: &Options,
     allowance: Allowance,
-) -> Result<Vec<(&'a Layout, Plan)>, Unsupported> {
-    let chip = options.device.chip();
-    let mut tilings = Vec::new();
-    for layout in layouts {
-        for plan in cores::tilings(layout, options)? {
-            let geometry = Geometry { layout, plan: &plan };
-            if !have_room(geometry, 1, allowance) {
-                continue;
-            }
-            let (core, mut streamed) = (CoreCost::new(geometry, chip, false), memory::streaming(layout, &plan));
-            refine::share_windows(layout, &mut streamed, options);
-            refine::pool(layout, &mut streamed, &refine::CLASSES, options);
-            let penalty = overhead(Geometry { layout, plan: &streamed }, options);
-            let streaming = Cost::new(Geometry { layout, plan: &streamed }, chip, core).rough_cycles();
-            let alone = core.total(geometry);
-            tilings.push(([alone, alone + streaming / 4.0, streaming].map(|rank| rank + penalty), layout, plan));
+) -> Result<Vec<Candidate<'a>>, Unsupported> {
+    let (chip, holdings) = (options.device.chip(), memory::holdings(layout, tiling, options)?);
+    let core = CoreCost::new(Geometry { layout, plan: tiling }, chip, true);
+    let fits = |plan: &Plan| {
+        let geometry = Geometry { layout, plan };
+        geometry.fits_memory_tile() && have_room(geometry, allowance, Refills::Counted)
+    };
+    let candidate = |plan: Plan, is_plainest: bool| {
+        let geometry = Geometry { layout, plan: &plan };
+        let rank = Cost::new(geometry, chip, core).rough_cycles() + overhead(geometry, options);
+        Candidate { rank, layout, core, plan, is_plainest }
+    };
+    let plainest = holdings.iter().find(|plan| fits(plan)).map(|plan| candidate(plan.clone(), true));
+
+    let mut guessed = Vec::new();
+    for mut plan in holdings {
+        refine::share_windows(layout, &mut plan, options);
+        let geometry = Geometry { layout, plan: &plan };
+        if geometry.fits_memory_tile() {
+            guessed.push((Cost::guess(geometry, options, core).rough_cycles() + overhead(geometry, options), plan));
         }
     }
-    let mut best = Vec::new();
-    for measure in (0..3).cycle().take(3 * TURNS) {
-        tilings.sort_by(|a, b| a.0[measure].total_cmp(&b.0[measure]));
-        best.extend(tilings.drain(..tilings.len().min(TILINGS_EACH)).map(|(_, layout, plan)| (layout, plan)));
+    let order = order_by(guessed.len(), |at| guessed[at].0);
+    let refined = |at: usize| refine::refinements(layout, guessed[at].1.clone(), options).into_iter().filter(fits);
+    let plans = order.into_iter().flat_map(|at| refined(at).take(REFINEMENTS_EACH));
+    let is_new = |plan: &Plan| plainest.as_ref().is_none_or(|plainest| plainest.plan != *plan);
+    let mut own: Vec<_> = plans.filter(is_new).take(HOLDINGS_PRICED).map(|plan| candidate(plan, false)).collect();
+    own.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+    own.truncate(HOLDINGS_EACH);
+    Ok(own.into_iter().chain(plainest).collect())
+}
+
+/// The positions up to `count`, least key first.
+fn order_by(count: usize, key: impl Fn(usize) -> f64) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..count).collect();
+    order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
+    order
+}
+
+/// The cores alone say what is best if the memory tiles can hide the DRAM, and plain streaming if they cannot.
+fn best_tilings<'a>(layouts: &'a [Layout], options: &Options) -> Result<Vec<(&'a Layout, Plan)>, Unsupported> {
+    let (mut ranks, mut tilings) = (Vec::new(), Vec::new());
+    for layout in layouts {
+        for plan in cores::tilings(layout, options)? {
+            let mut streamed = memory::streaming(layout, &plan);
+            refine::share_windows(layout, &mut streamed, options);
+            let geometry = Geometry { layout, plan: &streamed };
+            let (core, overhead) = (CoreCost::new(geometry, options.device.chip(), false), overhead(geometry, options));
+            let (alone, streaming) = (core.total(geometry), Cost::guess(geometry, options, core).rough_cycles());
+            ranks.push([alone, alone + streaming / 4.0, streaming].map(|rank| rank + overhead));
+            tilings.push(Some((layout, plan)));
+        }
     }
-    Ok(best)
+    let orders = [0, 1, 2].map(|measure| order_by(ranks.len(), |at| ranks[at][measure]));
+    let in_turn = (0..ranks.len()).flat_map(|position| orders.iter().map(move |order| order[position]));
+    Ok(in_turn.filter_map(|at| tilings[at].take()).collect())
 }
 
 fn vector_loop_choices(graph: &Graph, contraction: Option<&Contraction>) -> Vec<Vec<usize>> {

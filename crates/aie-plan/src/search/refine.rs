@@ -11,7 +11,7 @@ use crate::{Options, TilePipeline};
 /// Each part of each pool has its own descriptors.
 const MAX_PARTS: i64 = 8;
 const MAX_POOLED_PARTS: i64 = 2;
-pub const CLASSES: [Class; 3] = [Class::Lhs, Class::Rhs, Class::Output];
+const CLASSES: [Class; 3] = [Class::Lhs, Class::Rhs, Class::Output];
 
 fn buffering(plan: &mut Plan, class: Class) -> &mut Buffering {
     match class {
@@ -53,7 +53,7 @@ pub fn share_windows(layout: &Layout, plan: &mut Plan, options: &Options) {
 }
 
 /// Pools the shares of each of `classes` whose runs are short. A named pipeline keeps each tile to its own.
-pub fn pool(layout: &Layout, plan: &mut Plan, classes: &[Class], options: &Options) {
+fn pool(layout: &Layout, plan: &mut Plan, classes: &[Class], options: &Options) {
     let chip = options.device.chip();
     for &class in classes.iter().filter(|_| options.pipeline == TilePipeline::Auto) {
         buffering(plan, class).pooled = true;
@@ -87,10 +87,9 @@ fn cut(layout: &Layout, plan: &mut Plan, chip: Chip) {
     }
 }
 
-/// The plan with all that may make it faster, then with less and less, down to the plan itself.
+/// The plan with all that may make it faster, then with less and less, down to none.
 pub fn refinements(layout: &Layout, plan: Plan, options: &Options) -> Vec<Plan> {
-    let (chip, mut windowed) = (options.device.chip(), plan.clone());
-    share_windows(layout, &mut windowed, options);
+    let (chip, windowed) = (options.device.chip(), plan);
     let mut plans: Vec<Plan> = Vec::new();
     for classes in [&CLASSES[..], &CLASSES[..2], &[]] {
         let mut refined = windowed.clone();
@@ -98,7 +97,8 @@ pub fn refinements(layout: &Layout, plan: Plan, options: &Options) -> Vec<Plan> 
         cut(layout, &mut refined, chip);
         plans.push(refined);
     }
-    plans.extend([windowed, plan]);
+    let plain = |own: Buffering| Buffering { windowed: false, ..own };
+    plans.extend([windowed.clone(), Plan { lhs: plain(windowed.lhs), rhs: plain(windowed.rhs), ..windowed }]);
     plans.dedup();
     plans
 }

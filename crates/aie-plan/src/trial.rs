@@ -1,0 +1,79 @@
+//! Lowers the search's plans on trial, and prices each again with the cycles of its compiled code.
+
+use aie_array::Design;
+use aie_codegen::CALL_CYCLES;
+use aie_ir::Unsupported;
+use aie_ir::dispatch::Dispatch;
+use aie_ir::program::Step;
+
+use crate::cost::cores::CoreCost;
+use crate::cost::{Cost, overhead};
+use crate::geometry::Geometry;
+use crate::graph::LoopSet;
+use crate::layout::Layout;
+use crate::{Options, Plan, analyse, assign_resources, compile_cores, lower, tile};
+
+/// Plans lowered on trial before a dispatch goes to the CPU, and those among them that may reach the code generator.
+pub const MAX_TRIALS: usize = 128;
+const MAX_COMPILES: usize = 4;
+/// Once a plan compiles, another is tried only if it promises to take at most this share of the time.
+const WORTH_A_TRIAL: f64 = 0.97;
+
+/// A plan's design, up to routing.
+pub struct Placed {
+    pub design: Design,
+    stalls: f64,
+}
+
+impl Placed {
+    pub fn new(dispatch: &Dispatch, plan: &Plan, options: &Options) -> Result<Placed, Unsupported> {
+        let mut design = lower(&tile(dispatch, plan, options)?, options)?;
+        let stalls = assign_resources(&mut design, options)?;
+        aie_array::route(&mut design)?;
+        Ok(Placed { design, stalls })
+    }
+
+    /// Compiles the design, and gives the cycles of a core for each tile of the result.
+    fn tile_cycles(mut self, options: &Options) -> Result<f64, Unsupported> {
+        let programs = compile_cores(&mut self.design, options)?;
+        aie_array::emit(&self.design, "trial")?;
+        let (core, (_, code)) = (&self.design.cores[0], &programs[0]);
+        let steps = core.executions();
+        let calls = steps.iter().filter(|(step, _)| matches!(step, Step::Compute(_))).zip(&code.compute_cycles);
+        let calls = calls.filter(|&(_, &cycles)| cycles > 0);
+        let busy: f64 = calls.map(|((_, executions), cycles)| executions * (cycles + CALL_CYCLES) as f64).sum();
+        let result = self.design.dmas.iter().find(|dma| dma.tile == core.tile && dma.direction == aie_arch::Direction::Mm2s);
+        let is_result = |buffer| result.is_some_and(|dma| dma.chain[0].buffer == buffer);
+        let tiles = steps.iter().filter(|(step, _)| matches!(step, Step::Advance(buffer) if is_result(*buffer)));
+        Ok((busy + self.stalls) / tiles.map(|(_, executions)| executions).sum::<f64>())
+    }
+}
+
+/// `candidates` are in the order of the search's ranks.
+pub fn choose(dispatch: &Dispatch, candidates: Vec<Plan>, options: &Options) -> Result<Plan, Unsupported> {
+    let (graph, contraction) = analyse(dispatch, options)?;
+    let (mut best, mut first_refusal, mut compiles) = (None::<(f64, Plan)>, None, 0);
+    for plan in candidates.into_iter().take(MAX_TRIALS) {
+        let layout = Layout::new(&graph, contraction.as_ref(), &plan.vector_loops, &LoopSet::new(), options)?;
+        let geometry = Geometry { layout: &layout, plan: &plan };
+        let (chip, overhead) = (options.device.chip(), overhead(geometry, options));
+        match &best {
+            Some((rank, _)) if plan.predicted_cycles as f64 + overhead > rank * WORTH_A_TRIAL => break,
+            Some((_, known)) if (&known.vector_loops, &known.core_tile) == (&plan.vector_loops, &plan.core_tile) => continue,
+            _ if compiles == MAX_COMPILES => break,
+            _ => {}
+        }
+        let placed = Placed::new(dispatch, &plan, options).inspect(|_| compiles += 1);
+        match placed.and_then(|placed| placed.tile_cycles(options)) {
+            Ok(tile_cycles) => {
+                let cost = Cost::new(geometry, chip, CoreCost::new(geometry, chip, true).corrected(geometry, tile_cycles));
+                let (cycles, bottleneck) = (cost.cycles(), cost.bottleneck());
+                if best.as_ref().is_none_or(|(rank, _)| cycles + overhead < *rank) {
+                    best = Some((cycles + overhead, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
+                }
+            }
+            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+        }
+    }
+    best.map(|(_, plan)| plan).ok_or_else(|| first_refusal.unwrap_or(Unsupported("the search found no plan".into())))
+}
