@@ -56,7 +56,8 @@ fn run_best(matmul: Matmul, machine: &'static Machine, top: usize) -> Result<Vec
     };
     let chosen = aie_plan::plan(&dispatch, &options)?;
     let is_other = |plan: &Plan| {
-        let unpriced = Plan { predicted_cycles: chosen.predicted_cycles, bottleneck: chosen.bottleneck, ..plan.clone() };
+        let unpriced =
+            Plan { predicted_cycles: chosen.predicted_cycles, bottleneck: chosen.bottleneck, ..plan.clone() };
         unpriced != chosen && aie_plan::place(&dispatch, plan, &options).is_ok()
     };
     let others = if top > 1 { aie_plan::candidates(&dispatch, &options)? } else { Vec::new() };

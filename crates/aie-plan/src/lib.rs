@@ -93,7 +93,11 @@ pub fn lower(nest: &Nest, options: &Options) -> Result<Design, Unsupported> {
 pub fn assign_resources(design: &mut Design, options: &Options) -> Result<f64, Unsupported> {
     let (chip, known) = (design.device.chip(), RefCell::new(HashMap::new()));
     aie_array::assign_resources(design, &|compute| {
-        let key = (compute.loops.clone(), compute.body.clone(), Vec::from_iter(compute.operands().map(|own| own.strides.clone())));
+        let key = (
+            compute.loops.clone(),
+            compute.body.clone(),
+            Vec::from_iter(compute.operands().map(|own| own.strides.clone())),
+        );
         let load = || aie_codegen::product_load(chip, compute, options.codegen()).map(cost::cores::multiply_loop);
         *known.borrow_mut().entry(key).or_insert_with(load)
     })

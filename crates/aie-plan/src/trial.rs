@@ -2,12 +2,13 @@
 
 use aie_array::Design;
 use aie_codegen::CALL_CYCLES;
+use aie_image::Op;
 use aie_ir::Unsupported;
 use aie_ir::dispatch::Dispatch;
 use aie_ir::program::Step;
 
 use crate::cost::cores::CoreCost;
-use crate::cost::{Cost, overhead};
+use crate::cost::{Cost, Detail, overhead};
 use crate::geometry::Geometry;
 use crate::graph::LoopSet;
 use crate::layout::Layout;
@@ -33,19 +34,20 @@ impl Placed {
         Ok(Placed { design, stalls })
     }
 
-    /// Compiles the design, and gives the cycles of a core for each tile of the result.
-    fn tile_cycles(mut self, options: &Options) -> Result<f64, Unsupported> {
+    /// Compiles the design, and gives the cycles of a core for each tile of the result and a launch's instructions.
+    fn finish(mut self, options: &Options) -> Result<(f64, Vec<Op>), Unsupported> {
         let programs = compile_cores(&mut self.design, options)?;
-        aie_array::emit(&self.design, "trial")?;
+        let transfers = aie_array::emit(&self.design, "trial")?.static_transfers();
         let (core, (_, code)) = (&self.design.cores[0], &programs[0]);
         let steps = core.executions();
         let calls = steps.iter().filter(|(step, _)| matches!(step, Step::Compute(_))).zip(&code.compute_cycles);
         let calls = calls.filter(|&(_, &cycles)| cycles > 0);
         let busy: f64 = calls.map(|((_, executions), cycles)| executions * (cycles + CALL_CYCLES) as f64).sum();
-        let result = self.design.dmas.iter().find(|dma| dma.tile == core.tile && dma.direction == aie_arch::Direction::Mm2s);
+        let result =
+            self.design.dmas.iter().find(|dma| dma.tile == core.tile && dma.direction == aie_arch::Direction::Mm2s);
         let is_result = |buffer| result.is_some_and(|dma| dma.chain[0].buffer == buffer);
         let tiles = steps.iter().filter(|(step, _)| matches!(step, Step::Advance(buffer) if is_result(*buffer)));
-        Ok((busy + self.stalls) / tiles.map(|(_, executions)| executions).sum::<f64>())
+        Ok(((busy + self.stalls) / tiles.map(|(_, executions)| executions).sum::<f64>(), transfers))
     }
 }
 
@@ -59,15 +61,16 @@ pub fn choose(dispatch: &Dispatch, candidates: Vec<Plan>, options: &Options) -> 
         let (chip, overhead) = (options.device.chip(), overhead(geometry, options));
         match &best {
             Some((rank, _)) if plan.predicted_cycles as f64 + overhead > rank * WORTH_A_TRIAL => break,
-            Some((_, known)) if (&known.vector_loops, &known.core_tile) == (&plan.vector_loops, &plan.core_tile) => continue,
             _ if compiles == MAX_COMPILES => break,
             _ => {}
         }
         let placed = Placed::new(dispatch, &plan, options).inspect(|_| compiles += 1);
-        match placed.and_then(|placed| placed.tile_cycles(options)) {
-            Ok(tile_cycles) => {
-                let cost = Cost::new(geometry, chip, CoreCost::new(geometry, chip, true).corrected(geometry, tile_cycles));
-                let (cycles, bottleneck) = (cost.cycles(), cost.bottleneck());
+        match placed.and_then(|placed| placed.finish(options)) {
+            Ok((tile_cycles, transfers)) => {
+                let cost =
+                    Cost::new(geometry, chip, CoreCost::new(geometry, chip, true).corrected(geometry, tile_cycles));
+                let cost = cost.with_transfers(&transfers);
+                let (cycles, bottleneck) = (cost.cycles(Detail::EachColumn), cost.bottleneck());
                 if best.as_ref().is_none_or(|(rank, _)| cycles + overhead < *rank) {
                     best = Some((cycles + overhead, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
                 }

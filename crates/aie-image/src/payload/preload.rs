@@ -17,15 +17,19 @@ fn descriptor_write(op: &Op) -> Option<(u32, &Vec<u32>)> {
 }
 
 impl Payload {
-    /// The descriptors that every launch writes just once, if the transfers do not depend on the push constants.
-    pub fn steady_descriptors(&self) -> Vec<Block> {
-        let mut placed = Payload { configuration: Vec::new(), ..self.clone() };
-        for tensor in &mut placed.sequence.tensors {
+    /// A launch's instructions, or none if they depend on the push constants for more than where the tensors lie.
+    pub fn static_transfers(mut self) -> Vec<Op> {
+        for tensor in &mut self.sequence.tensors {
             if let Storage::Binding { byte_offset, .. } = &mut tensor.storage {
                 *byte_offset = Expr::Const(0);
             }
         }
-        let transfers = Launch::new(&placed, &[], None).map(|launch| launch.transfers).unwrap_or_default();
+        Launch::new(&self, &[], None).map(|launch| launch.transfers).unwrap_or_default()
+    }
+
+    /// The descriptors that every launch writes just once.
+    pub fn steady_descriptors(&self) -> Vec<Block> {
+        let transfers = Payload { configuration: Vec::new(), ..self.clone() }.static_transfers();
         let mut written = BTreeMap::new();
         for (address, words) in transfers.iter().filter_map(descriptor_write) {
             written.entry(address).and_modify(|once| *once = None).or_insert(Some(words));

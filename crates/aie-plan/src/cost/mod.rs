@@ -12,6 +12,7 @@ mod traffic;
 use aie_arch::Chip;
 
 use self::cores::CoreCost;
+pub use self::timeline::Detail;
 use self::traffic::Traffic;
 use crate::geometry::Geometry;
 use crate::layout::WORD_BYTES;
@@ -53,6 +54,14 @@ impl<'a> Cost<'a> {
         Cost { geometry, chip, core, traffic }
     }
 
+    /// With the tasks that a launch really queues. Its tensors are the moved operands, in order.
+    pub fn with_transfers(mut self, transfers: &[aie_image::Op]) -> Cost<'a> {
+        for (tensor, own) in (0..).zip(&mut self.traffic) {
+            own.correct(self.chip, tensor, transfers);
+        }
+        self
+    }
+
     /// How long each resource is busy.
     fn loads(&self) -> [(Bottleneck, f64); 4] {
         let total = |of: fn(&Traffic) -> f64| self.traffic.iter().map(of).sum::<f64>();
@@ -64,7 +73,7 @@ impl<'a> Cost<'a> {
             (cores, self.core.total(self.geometry)),
             (Bottleneck::Dram, total(|own| own.moves * own.dram)),
             (Bottleneck::Stream, (0..traffic::LANES).map(on_lane).fold(0.0, f64::max)),
-            (Bottleneck::InstructionStream, total(Traffic::instructions)),
+            (Bottleneck::InstructionStream, self.traffic.iter().map(|own| own.instructions(self.chip)).sum()),
         ]
     }
 
@@ -89,8 +98,8 @@ impl<'a> Cost<'a> {
     }
 
     /// The modelled cycles of a launch.
-    pub fn cycles(&self) -> f64 {
-        let played = timeline::cycles(self);
+    pub fn cycles(&self, detail: Detail) -> f64 {
+        let played = timeline::cycles(self, detail);
         if played.is_nan() {
             eprintln!("STUCK {:?}", self.geometry.plan);
             self.rough_cycles()

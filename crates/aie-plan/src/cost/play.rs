@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use aie_arch::Limits;
 
-use super::traffic::LANES;
-
 #[derive(Default)]
 pub struct Actor {
     pub jobs: u64,
@@ -29,6 +27,7 @@ pub struct Shim {
 }
 
 /// `depth` slots, each filled by so many jobs of one actor and emptied by so many of another.
+#[derive(Clone, Copy)]
 pub struct Buffer {
     pub producer: (usize, u64),
     pub consumer: (usize, u64),
@@ -55,7 +54,9 @@ pub struct Task {
 #[derive(Default)]
 pub struct Play {
     actors: Vec<Actor>,
-    pub buffers: Vec<Buffer>,
+    /// For each actor, those that it fills or empties.
+    buffers: Vec<Vec<Buffer>>,
+    lanes: usize,
     /// The instruction stream's jobs, each with the earlier one whose transfers must be over.
     tasks: Vec<(Task, Option<usize>)>,
 }
@@ -93,14 +94,22 @@ impl Buffer {
 
 impl Play {
     pub fn add(&mut self, actor: Actor) -> usize {
+        self.lanes = self.lanes.max(actor.shim.map_or(0, |shim| shim.lane + 1));
         self.actors.push(actor);
+        self.buffers.push(Vec::new());
         self.actors.len() - 1
     }
 
+    pub fn link(&mut self, buffer: Buffer) {
+        for (actor, _) in [buffer.producer, buffer.consumer] {
+            self.buffers[actor].push(buffer);
+        }
+    }
+
     /// Adds the last actor, which queues these in order.
-    pub fn add_instructions(&mut self, tasks: Vec<Task>) {
-        self.add(Actor { jobs: tasks.len() as u64, ..Actor::default() });
-        let mut lanes: [Vec<usize>; LANES] = Default::default();
+    pub fn add_instructions(&mut self, tasks: Vec<Task>) -> usize {
+        let stream = self.add(Actor { jobs: tasks.len() as u64, ..Actor::default() });
+        let mut lanes = vec![Vec::new(); self.lanes];
         for task in tasks {
             let earlier = &mut lanes[self.actors[task.shim].shim.map_or(0, |shim| shim.lane)];
             let ahead = ((Limits::QUEUE_DEPTH as f64 / task.weight) as usize).max(1);
@@ -108,6 +117,7 @@ impl Play {
             earlier.push(self.tasks.len());
             self.tasks.push((task, awaited));
         }
+        stream
     }
 
     /// The delay and the cycles of an actor's next job, if it can start. `lanes` says since when each has been free.
@@ -124,7 +134,8 @@ impl Play {
         if let Some(shim) = actor.shim {
             let ((jobs, queued_at), free_since) = (all[index].queue.front()?, lanes[shim.lane]?);
             let latency = if free_since == 0.0 { shim.start } else { shim.restart };
-            let start = |queued_at: f64| if jobs.start == job { queued_at.max(free_since) + latency - now } else { 0.0 };
+            let start =
+                |queued_at: f64| if jobs.start == job { queued_at.max(free_since) + latency - now } else { 0.0 };
             delay = start(*queued_at).max(0.0);
             lag = start(queued_at + shim.head_start).max(0.0) - delay;
         }
@@ -133,13 +144,14 @@ impl Play {
                 && (buffer.producer.0 != index || buffer.has_room(job, all))
         };
         let extra = if (job + 1).is_multiple_of(actor.period) { actor.extra } else { 0.0 };
-        self.buffers.iter().all(allows).then_some((delay, actor.cycles + extra + lag))
+        self.buffers[index].iter().all(allows).then_some((delay, actor.cycles + extra + lag))
     }
 
-    /// When the last job ends.
-    pub fn run(&self) -> f64 {
+    /// When each actor's last job ends, unless they come to wait for one another.
+    pub fn run(&self) -> Option<Vec<f64>> {
         let (actors, mut all) = (&self.actors, vec![Progress::default(); self.actors.len()]);
-        let (mut lanes, mut now, mut queued) = ([Some(0.0); LANES], 0.0, 0);
+        let (mut lanes, mut now, mut queued) = (vec![Some(0.0); self.lanes], 0.0, 0);
+        let mut ends = vec![0.0; actors.len()];
         loop {
             for (index, actor) in actors.iter().enumerate() {
                 if let Some(job) = self.next_job(index, &all, &lanes, now) {
@@ -162,7 +174,7 @@ impl Play {
             let waits = actors.iter().zip(&all).filter_map(|(actor, own)| Some(wait(actor, own.running?)));
             let Some(elapsed) = waits.min_by(f64::total_cmp) else {
                 let is_over = actors.iter().zip(&all).all(|(actor, own)| own.done == actor.jobs);
-                return if is_over { now } else { f64::NAN };
+                return is_over.then_some(ends);
             };
             now += elapsed;
             for (index, actor) in actors.iter().enumerate() {
@@ -173,6 +185,7 @@ impl Play {
                 };
                 if all[index].running.is_none() {
                     Play::finish(index, &mut all);
+                    ends[index] = now;
                     actor.shim.inspect(|shim| lanes[shim.lane] = Some(now));
                 }
             }

@@ -1,119 +1,194 @@
-//! Casts a launch as a few actors, so that playing it shows what waits for what.
+//! Casts a launch as actors, so that playing it shows what waits for what.
 //!
-//! All columns are alike, so one actor stands for each operand's shims, one for each lane into the cores, one for the
-//! cores, one for each row's output channel, and one for the instruction stream.
+//! A column has an actor for each operand's shim channel, each lane into its cores, the cores, and each row's output
+//! channel. The instruction stream starts the columns one after another, which matters only in a short launch. In any
+//! other, one column stands for all.
 
 use aie_arch::Limits;
 
 use super::Cost;
 use super::play::{Actor, Buffer, Play, Shim, Task};
-use super::traffic::Traffic;
+use super::traffic::{LANES, Traffic};
 use crate::work::{Class, Phase};
 
 /// Longer launches are extrapolated from their first panels, and their steps are taken several at a time.
 const JOB_BUDGET: f64 = 160.0;
-/// Channels get a task one after another. DRAM is as if they all had it this share of that time before the last.
+/// The most jobs of all columns' cores for which the columns are played apart.
+const COLUMN_BUDGET: u64 = 256;
+/// With one column for all, DRAM is as if they all had a task this share of the way from the last to the first.
 const HEAD_START: f64 = 0.75;
 
-pub fn cycles(cost: &Cost) -> f64 {
-    let panels = cost.geometry.executions(0);
-    let played = (JOB_BUDGET / transfers_in_panel(cost)).floor().clamp(2.0, 8.0);
-    if panels <= played + 2.0 {
-        return play(cost, panels);
-    }
-    let (short, long) = (play(cost, played), play(cost, played + 2.0));
-    short + (long - short) / 2.0 * (panels - played)
+/// Whether columns may be played apart, which takes some milliseconds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    OneColumn,
+    EachColumn,
 }
 
-/// Of the operand that has the most, and at least one for each tile of the result.
-fn transfers_in_panel(cost: &Cost) -> f64 {
-    let (geometry, tiles) = (cost.geometry, cost.geometry.executions(cost.geometry.plan.tile_level()));
-    let transfers = cost.traffic.iter().map(|own| own.moves.max(tiles) * own.parts as f64);
-    transfers.fold(tiles, f64::max) / geometry.executions(0)
+pub fn cycles(cost: &Cost, detail: Detail) -> f64 {
+    let (geometry, panels) = (cost.geometry, cost.geometry.executions(0));
+    let tiles = geometry.executions(geometry.plan.tile_level());
+    let transfers = cost.traffic.iter().map(|own| own.moves.max(tiles) * own.parts as f64).fold(tiles, f64::max);
+    let played = (JOB_BUDGET * panels / transfers).floor().clamp(2.0, 8.0);
+    if panels <= played + 2.0 {
+        return Cast::new(cost, panels, detail).play();
+    }
+    let [short, long] = [played, played + 2.0].map(|panels| Cast::new(cost, panels, Detail::OneColumn).play());
+    short + (long - short) / 2.0 * (panels - played)
 }
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-fn play(cost: &Cost, panels: f64) -> f64 {
-    let (geometry, core, machine) = (cost.geometry, cost.core, cost.chip.default_machine());
-    let share = panels / geometry.executions(0);
-    let count = |total: f64| ((total * share).round() as u64).max(1);
-    let (tiles, steps) = (count(geometry.executions(geometry.plan.tile_level())), geometry.steps() as u64);
-    // A job of the cores is one step if there are few, and else as many as no transfer comes between.
-    let by_steps = (tiles * steps) as f64 <= JOB_BUDGET;
-    let between = |own: &Traffic| steps / ((count(own.moves) / tiles).max(1) * own.parts).min(steps);
-    let group = if by_steps { 1 } else { cost.traffic.iter().map(between).fold(steps, greatest_common_divisor) };
-    let (jobs, in_tile) = (tiles * steps / group, steps / group);
+struct Cast<'a> {
+    cost: &'a Cost<'a>,
+    play: Play,
+    /// The share of the launch that is played, and its tiles of the result.
+    share: f64,
+    tiles: u64,
+    /// The jobs of the cores in each tile: one for each step if there are few, and else as few as the transfers allow.
+    in_tile: u64,
+    by_steps: bool,
+    /// For each column that is played: its cores, and what empties a memory tile's buffer on each lane.
+    cores: Vec<usize>,
+    feeds: Vec<[usize; 2]>,
+    /// Each with its place in the order of the nest.
+    tasks: Vec<((u64, usize), Task)>,
+    results: Vec<usize>,
+}
 
-    let mut play = Play::default();
-    let step = if by_steps { core.compute } else { core.step() * group as f64 };
-    let cores = play.add(Actor { jobs, cycles: step, period: in_tile, extra: core.finish, ..Actor::default() });
-    let feeds = core.feeds.map(|cycles| {
-        let feed = (by_steps && cycles > 0.0).then(|| play.add(Actor { jobs, cycles, ..Actor::default() }));
-        let depth = geometry.plan.lhs.core_depth.into();
-        play.buffers.extend(feed.map(|feed| Buffer::new((feed, 1), (cores, 1), depth)));
-        feed.unwrap_or(cores)
-    });
+impl<'a> Cast<'a> {
+    fn new(cost: &'a Cost<'a>, panels: f64, detail: Detail) -> Cast<'a> {
+        let (geometry, core) = (cost.geometry, cost.core);
+        let (all_tiles, steps) = (geometry.executions(geometry.plan.tile_level()), geometry.steps() as u64);
+        let share = panels / geometry.executions(0);
+        let tiles = ((all_tiles * share).round() as u64).max(1);
+        let by_steps = tiles as f64 * steps as f64 <= JOB_BUDGET;
+        let between = |own: &Traffic| steps / (((own.moves / all_tiles).round() as u64).max(1) * own.parts).min(steps);
+        let group = if by_steps { 1 } else { cost.traffic.iter().map(between).fold(steps, greatest_common_divisor) };
+        let (in_tile, columns) = (steps / group, geometry.plan.columns.count as u64);
+        let is_apart = detail == Detail::EachColumn && tiles * in_tile * columns <= COLUMN_BUDGET;
 
-    let (mut tasks, mut result_channels) = (Vec::new(), 0.0);
-    for own in &cost.traffic {
-        let (moves, is_result, depth) = (count(own.moves), own.class == Class::Output, u64::from(own.depth));
+        let (mut play, jobs) = (Play::default(), tiles * in_tile);
+        let cycles = if by_steps { core.compute } else { core.step() * group as f64 };
+        let add_cores = |_| play.add(Actor { jobs, cycles, period: in_tile, extra: core.finish, ..Actor::default() });
+        let cores: Vec<usize> = (0..if is_apart { columns } else { 1 }).map(add_cores).collect();
+        let mut feeds: Vec<[usize; 2]> = cores.iter().map(|&own| [own; 2]).collect();
+        for (lane, &cycles) in core.feeds.iter().enumerate().filter(|&(_, &cycles)| by_steps && cycles > 0.0) {
+            let crosses = cost.traffic.iter().any(|own| own.lane == lane && own.crosses);
+            for column in 0..cores.len() {
+                let feed = if crosses && column > 0 {
+                    feeds[0][lane]
+                } else {
+                    play.add(Actor { jobs, cycles, ..Actor::default() })
+                };
+                play.link(Buffer::new((feed, 1), (cores[column], 1), geometry.plan.lhs.core_depth.into()));
+                feeds[column][lane] = feed;
+            }
+        }
+        Cast { cost, play, share, tiles, in_tile, by_steps, cores, feeds, tasks: Vec::new(), results: Vec::new() }
+    }
+
+    fn moves(&self, own: &Traffic) -> u64 {
+        ((own.moves * self.share).round() as u64).max(1)
+    }
+
+    /// One of `count` actors that stand for an operand's channels, with its tasks.
+    fn add_shim(&mut self, operand: usize, channel: usize, count: usize) -> usize {
+        let (own, machine) = (&self.cost.traffic[operand], self.cost.chip.default_machine());
+        let (moves, is_result, jobs) = (self.moves(own), own.class == Class::Output, self.tiles * self.in_tile);
         let pieces = if is_result { own.turns } else { own.parts };
-        let (transfers, own_tasks) = (moves * pieces, (own.tasks * share).ceil().max(1.0));
+        let (transfers, tasks) = (moves * pieces, (own.tasks * self.share).ceil().max(1.0));
         // The stream queues all of a move's tasks on one channel before it turns to the next.
-        let (bundle, in_move) = ((own_tasks / transfers as f64).max(1.0), own_tasks / moves as f64);
-        let in_turn = 1.0 + (own.channels - 1.0) * (1.0 - Limits::QUEUE_DEPTH as f64 / in_move).max(0.0);
-        let [start, restart] = if is_result {
+        let (bundle, in_move, stands_for) =
+            ((tasks / transfers as f64).max(1.0), tasks / moves as f64, own.channels / count as f64);
+        let in_turn = 1.0 + (stands_for - 1.0) * (1.0 - Limits::QUEUE_DEPTH as f64 / in_move).max(0.0);
+        let delays = if is_result {
             [machine.shim_write_start; 2]
         } else {
             [machine.shim_read_start, machine.shim_read_restart]
-        }
-        .map(|delay| delay.0 as f64);
+        };
+        let [start, restart] = delays.map(|delay| delay.0 as f64);
         let cycles = (own.shim / pieces as f64 + (bundle - 1.0) * restart) * in_turn;
-        let head_start = HEAD_START * own.issue * (1.0 - 1.0 / own.channels);
-        let shim = Shim { lane: own.lane, dram_load: own.dram / pieces as f64 / cycles, start, restart, head_start };
-        let shim = play.add(Actor { jobs: transfers, cycles, shim: Some(shim), ..Actor::default() });
+        let shim = Shim {
+            lane: channel * LANES + own.lane,
+            dram_load: own.dram / (pieces as f64 * count as f64 * cycles),
+            start,
+            restart,
+            head_start: HEAD_START * own.issue * (stands_for - 1.0),
+        };
+        let shim = self.play.add(Actor { jobs: transfers, cycles, shim: Some(shim), ..Actor::default() });
 
-        let own_tasks = (own_tasks as u64).min(transfers);
-        for task in 0..own_tasks {
-            let [first, end] = [task, task + 1].map(|task| task * transfers / own_tasks);
-            // In the order of the nest, a result's move follows its work and an operand's precedes it.
+        let tasks = (tasks as u64).min(transfers);
+        for task in 0..tasks {
+            let [first, end] = [task, task + 1].map(|task| task * transfers / tasks);
+            // A result's move follows its work, an epilogue's operand comes just before that, and any other ahead of it.
             let place = match own.class {
-                Class::Output => 2 * (first / pieces + 1) * jobs / moves - 1,
-                Class::Side(Phase::After) => 2 * (first / pieces + 1) * jobs / moves - 2,
-                _ => 2 * (first / pieces) * jobs / moves,
+                Class::Output => 3 * (first / pieces + 1) * jobs / moves - 1,
+                Class::Side(Phase::After) => 3 * (first / pieces + 1) * jobs / moves - 2,
+                _ => 3 * (first / pieces) * jobs / moves,
             };
-            let cycles = [own.issue * bundle, own.sync * bundle];
-            tasks.push((place, Task { shim, jobs: first..end, cycles, weight: bundle }));
+            let cycles = [own.issue, machine.register_write.0 as f64].map(|each| each * stands_for * bundle);
+            self.tasks.push(((place, operand), Task { shim, jobs: first..end, cycles, weight: bundle }));
         }
+        shim
+    }
+
+    /// The buffers between a shim and a column's cores.
+    fn link(&mut self, own: &Traffic, shim: usize, column: usize) {
+        let (core, plan, moves) = (self.cost.core, self.cost.geometry.plan, self.moves(own));
+        let (cores, in_tile, depth) = (self.cores[column], self.in_tile, u64::from(own.depth));
         match own.class {
             Class::Output => {
-                result_channels = own.channels;
-                for turn in 0..pieces {
-                    let drain = play.add(Actor { jobs: tiles, cycles: core.drain, ..Actor::default() });
-                    let tile = Buffer::new((cores, in_tile), (drain, 1), geometry.plan.result.core_depth.into());
-                    let share = Buffer::new((drain, tiles / moves), (shim, 1), depth);
-                    play.buffers.extend([
-                        Buffer { filled_last: core.sums_apart, ..tile },
-                        Buffer { turn: (turn, pieces), ..share },
-                    ]);
+                self.results.push(shim);
+                for turn in 0..own.turns {
+                    let drain = self.play.add(Actor { jobs: self.tiles, cycles: core.drain, ..Actor::default() });
+                    let tile = Buffer::new((cores, in_tile), (drain, 1), plan.result.core_depth.into());
+                    self.play.link(Buffer { filled_last: core.sums_apart, ..tile });
+                    let share = Buffer::new((drain, (self.tiles / moves).max(1)), (shim, 1), depth);
+                    self.play.link(Buffer { turn: (turn, own.turns), ..share });
                 }
             }
             // The cores copy these out at once, which frees the slot as if there were two.
             Class::Side(phase) => {
-                let buffer = Buffer::new((shim, 1), (cores, in_tile), 2);
-                play.buffers.push(Buffer { needed_last: phase == Phase::After, ..buffer });
+                self.play
+                    .link(Buffer { needed_last: phase == Phase::After, ..Buffer::new((shim, 1), (cores, in_tile), 2) });
             }
             _ => {
-                let buffer = Buffer::new((shim, own.parts), (feeds[own.lane], jobs / moves), depth);
-                play.buffers.push(Buffer { part_jobs: (own.parts > 1).then(|| in_tile / own.parts), ..buffer });
+                let uses = (self.feeds[column][own.lane], (self.tiles * in_tile / moves).max(1));
+                let part_jobs = (own.parts > 1).then(|| (in_tile / own.parts).max(1));
+                self.play.link(Buffer { part_jobs, ..Buffer::new((shim, own.parts), uses, depth) });
             }
         }
     }
-    tasks.sort_by_key(|&(place, _)| place);
-    play.add_instructions(tasks.into_iter().map(|(_, task)| task).collect());
-    let first_feed = if by_steps { 0.0 } else { core.feed().min(core.compute) };
-    play.run() + first_feed + result_channels * machine.register_write.0 as f64 / 2.0
+
+    fn play(mut self) -> f64 {
+        let (cost, columns) = (self.cost, self.cores.len());
+        for (operand, own) in cost.traffic.iter().enumerate() {
+            let count = if columns > 1 { own.channels as usize } else { 1 };
+            for channel in 0..count {
+                let shim = self.add_shim(operand, channel, count);
+                let serves = |&column: &usize| match own.crosses {
+                    true => column == 0 || !self.by_steps,
+                    false => column / own.portions == channel / own.portions,
+                };
+                for column in (0..columns).filter(serves).collect::<Vec<_>>() {
+                    self.link(own, shim, column);
+                }
+            }
+        }
+        self.tasks.sort_by_key(|&(place, _)| place);
+        let stream = self.play.add_instructions(self.tasks.into_iter().map(|(_, task)| task).collect());
+        let Some(ends) = self.play.run() else { return f64::NAN };
+
+        // At last the stream waits for each result's channel in turn.
+        let write = cost.chip.default_machine().register_write.0 as f64;
+        let stands_for = cost.geometry.plan.columns.count as f64 / columns as f64;
+        let first_feed = if self.by_steps { 0.0 } else { cost.core.feed().min(cost.core.compute) };
+        let await_result = |now: f64, &shim: &usize| {
+            (now + stands_for * write).max(ends[shim] + first_feed + (stands_for - 1.0) * write / 2.0)
+        };
+        self.results.iter().fold(ends[stream], await_result)
+    }
 }

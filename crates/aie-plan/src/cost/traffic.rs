@@ -3,6 +3,7 @@
 use aie_arch::{Chip, Limits};
 use aie_image::payload::pattern::{Pattern, Span, coalesce};
 use aie_image::payload::task_count;
+use aie_image::{Op, Write};
 
 use super::stream_cycles;
 use crate::geometry::{Geometry, Holding};
@@ -29,9 +30,11 @@ pub struct Traffic {
     pub turns: u64,
     /// Each channel's tasks in a launch.
     pub tasks: f64,
-    /// The instruction stream's cycles for one task on every channel, and for waiting for an earlier one.
+    /// The instruction stream's cycles for queuing one task.
     pub issue: f64,
-    pub sync: f64,
+    /// Whether its channels serve every column, and how many columns share a pair of them.
+    pub crosses: bool,
+    pub portions: usize,
 }
 
 /// A loop around a transfer. A `drawn_back` one takes a shorter last step.
@@ -131,6 +134,12 @@ impl<'a> Addresses<'a> {
     }
 }
 
+/// A task takes a patch and a write to the queue. A share of them need a descriptor too: the rest come with the image.
+fn issue_cycles(chip: Chip, fresh_share: f64) -> f64 {
+    let machine = chip.default_machine();
+    2.0 * machine.register_write.0 as f64 + fresh_share * machine.block_write(8).0 as f64
+}
+
 impl Traffic {
     pub fn all(geometry: Geometry, chip: Chip) -> Vec<Traffic> {
         let lanes: Vec<usize> = geometry.moved().map(|operand| geometry.lane(operand)).collect();
@@ -142,7 +151,8 @@ impl Traffic {
 
     /// A guess that is quick enough to make for every plan, as if it got the pools and parts that it might.
     pub fn guess(geometry: Geometry, chip: Chip, operand: &Operand, may_pool: bool) -> Traffic {
-        let (machine, buffering, supply) = (chip.default_machine(), geometry.buffering(operand), geometry.supply(operand));
+        let (machine, buffering, supply) =
+            (chip.default_machine(), geometry.buffering(operand), geometry.supply(operand));
         let (bytes, (in_tile, in_array)) = (supply.bytes(|index| supply.piece(index)), geometry.shares(operand));
         let (mut run, mut is_whole, mut sizes) = (operand.moved_bytes(), true, 0);
         for dimension in supply.dimensions.iter().rev() {
@@ -152,7 +162,7 @@ impl Traffic {
             is_whole &= size == dimension.size(|index| geometry.padded(index));
         }
         let pooled = supply.likely_pool().filter(|_| may_pool).map_or(1, |pool| pool.count);
-        let (moves, write) = (geometry.executions(buffering.level), machine.register_write.0 as f64);
+        let moves = geometry.executions(buffering.level);
         let efficiency = machine.dram_efficiency(run.saturating_mul(pooled) as u64);
         let channels = geometry.plan.columns.count as f64;
         Traffic {
@@ -167,8 +177,9 @@ impl Traffic {
             turns: in_tile as u64,
             // A task has a run and three more dimensions. Any to spare take the loops around a move.
             tasks: if sizes + usize::from(in_tile > pooled) < 3 { 1.0 } else { moves },
-            issue: channels * 2.0 * write,
-            sync: channels * write,
+            issue: issue_cycles(chip, 0.0),
+            crosses: geometry.holding(operand) == Holding::Row,
+            portions: 1,
         }
     }
 
@@ -189,10 +200,7 @@ impl Traffic {
             Holding::Row => (in_array as f64 / in_tile as f64).ceil(),
             Holding::Column | Holding::Core => geometry.plan.columns.count as f64,
         };
-        // A descriptor that never changes comes with the image, so its tasks need only a patch and a place in the queue.
         let changes = tasks > Limits::QUEUE_DEPTH as f64 && (shares_lane || loops.iter().any(|own| own.drawn_back));
-        let descriptor = if changes { machine.block_write(8).0 as f64 / 2.0 } else { 0.0 };
-        let write = machine.register_write.0 as f64;
         Traffic {
             class: operand.class,
             lane,
@@ -204,14 +212,27 @@ impl Traffic {
             channels,
             turns: turns as u64,
             tasks,
-            issue: channels * (2.0 * write + descriptor),
-            sync: channels * write,
+            issue: issue_cycles(chip, if changes { 0.5 } else { 0.0 }),
+            crosses: geometry.holding(operand) == Holding::Row,
+            portions: supply.portions() as usize,
         }
     }
 
     /// The instruction stream's cycles for all its tasks.
-    pub fn instructions(&self) -> f64 {
-        self.tasks * self.issue + (self.tasks - Limits::QUEUE_DEPTH as f64).max(0.0) * self.sync
+    pub fn instructions(&self, chip: Chip) -> f64 {
+        let waits = (self.tasks - Limits::QUEUE_DEPTH as f64).max(0.0);
+        self.channels * (self.tasks * self.issue + waits * chip.default_machine().register_write.0 as f64)
+    }
+
+    /// Takes the counts of tasks and of descriptors from the launch's real instruction stream.
+    pub fn correct(&mut self, chip: Chip, tensor: u32, transfers: &[Op]) {
+        let is_own = |op: &Op| matches!(op, Op::Patch(patch) if patch.buffer == tensor);
+        let tasks = transfers.iter().filter(|op| is_own(op)).count() as f64;
+        let fresh =
+            transfers.windows(2).filter(|pair| matches!(pair[0], Op::Write(Write::Block { .. })) && is_own(&pair[1]));
+        if tasks > 0.0 {
+            (self.tasks, self.issue) = (tasks / self.channels, issue_cycles(chip, fresh.count() as f64 / tasks));
+        }
     }
 
     pub fn is_factor(&self) -> bool {

@@ -10,7 +10,7 @@ use aie_ir::{Unsupported, unsupported};
 
 use self::chains::{Allowance, Refills, have_room};
 use crate::cost::cores::CoreCost;
-use crate::cost::{Cost, overhead};
+use crate::cost::{Cost, Detail, overhead};
 use crate::geometry::Geometry;
 use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet};
@@ -25,6 +25,7 @@ const REFINEMENTS_EACH: usize = 2;
 const HOLDINGS_EACH: usize = 4;
 /// The plans whose launches the cost model plays out. Any other is taken to be slower than its closed form says.
 const PLAYED: usize = 64;
+const PLAYED_IN_DETAIL: usize = 12;
 const UNPLAYED_MARGIN: f64 = 1.1;
 
 /// Plans for the work, best first.
@@ -80,18 +81,27 @@ fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result
     }
     held.sort_by(|a, b| a.rank.total_cmp(&b.rank));
 
-    let mut ranked: Vec<(f64, Plan)> = Vec::new();
-    for (position, Candidate { layout, core, plan, is_plainest, .. }) in held.into_iter().enumerate() {
-        if position < PLAYED || is_plainest {
-            let geometry = Geometry { layout, plan: &plan };
-            let cost = Cost::new(geometry, options.device.chip(), core);
-            let cycles = if position < PLAYED { cost.cycles() } else { cost.rough_cycles() * UNPLAYED_MARGIN };
-            let (rank, bottleneck) = (cycles + overhead(geometry, options), cost.bottleneck());
-            ranked.push((rank, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
-        }
+    let mut position = 0..;
+    held.retain(|own| position.next() < Some(PLAYED) || own.is_plainest);
+    for (position, own) in held.iter_mut().enumerate() {
+        own.price(options, (position < PLAYED).then_some(Detail::OneColumn));
     }
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    Ok(ranked.into_iter().map(|(_, plan)| plan).collect())
+    held.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+    for own in held.iter_mut().take(PLAYED_IN_DETAIL) {
+        own.price(options, Some(Detail::EachColumn));
+    }
+    held.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+    Ok(held.into_iter().map(|own| own.plan).collect())
+}
+
+impl Candidate<'_> {
+    fn price(&mut self, options: &Options, detail: Option<Detail>) {
+        let geometry = Geometry { layout: self.layout, plan: &self.plan };
+        let cost = Cost::new(geometry, options.device.chip(), self.core);
+        let cycles = detail.map_or_else(|| cost.rough_cycles() * UNPLAYED_MARGIN, |detail| cost.cycles(detail));
+        self.rank = cycles + overhead(geometry, options);
+        (self.plan.predicted_cycles, self.plan.bottleneck) = (cycles as u64, cost.bottleneck());
+    }
 }
 
 fn best_holdings<'a>(
