@@ -29,7 +29,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn error(self, at: usize, message: impl Display) -> FormatError {
-        FormatError { offset: self.origin.saturating_add(at), message: message.to_string() }
+        FormatError { offset: self.origin + at.min(self.bytes.len()), message: message.to_string() }
     }
 
     /// The `length` bytes at `at`, which hold `what`.
@@ -37,8 +37,7 @@ impl<'a> Reader<'a> {
         match self.bytes.get(at..).and_then(|rest| rest.get(..length)) {
             Some(bytes) => Ok(Reader { bytes, origin: self.origin + at }),
             None => {
-                let at = at.min(self.bytes.len());
-                let left = self.bytes.len() - at;
+                let left = self.bytes.len().saturating_sub(at);
                 Err(self.error(at, format_args!("{what} is cut short: it needs {length} bytes and {left} are left")))
             }
         }

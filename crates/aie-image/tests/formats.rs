@@ -135,3 +135,13 @@ fn a_small_image_cannot_expand_without_bound() {
     image.as_chunks_mut().0.iter_mut().filter(|word| **word == [5, 1, 4, 0]).for_each(|word| word[0] = 0xc);
     assert!(Image::read(&image).unwrap_err().message.contains("expands to more than"));
 }
+
+#[test]
+fn an_errors_offset_is_inside_the_file() {
+    let mut no_sections = xclbin(&[])[..452].to_vec();
+    no_sections[304..].fill(0);
+    assert_eq!(Image::read(&no_sections).unwrap_err().offset, 452);
+    let mut far_table = CoreElf { chip: Chip::Aie2, program: vec![0; 16] }.to_bytes();
+    far_table[31] = 0x7f;
+    assert_eq!(CoreElf::read(&far_table).unwrap_err().offset, far_table.len());
+}
