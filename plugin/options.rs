@@ -1,6 +1,6 @@
 //! The flags, checked and typed.
 
-use aie_arch::{Chip, Device, TileKind};
+use aie_arch::{Device, TileKind};
 use aie_image::native::Hal;
 use aie_plan::Precision;
 use serde::de::DeserializeOwned;
@@ -85,7 +85,7 @@ fn named<T: DeserializeOwned>(value: &str) -> Result<T, String> {
 
 fn precision(value: &str, device: Device) -> Result<Precision, String> {
     match named(value)? {
-        Precision::Bfp16 if device.chip() != Chip::Aie2p => {
+        Precision::Bfp16 if !device.chip().has_block_floats() => {
             Err(format!("block floating point needs npu4, not {device}"))
         }
         precision => Ok(precision),

@@ -25,6 +25,7 @@ struct ChipFacts {
     vector_bytes: u32,
     longest_burst: Burst,
     has_pad_values: bool,
+    has_block_floats: bool,
     machine: &'static Machine,
 }
 
@@ -38,6 +39,7 @@ const CHIPS: [ChipFacts; 2] = [
         vector_bytes: 32,
         longest_burst: Burst::Bytes256,
         has_pad_values: false,
+        has_block_floats: false,
         machine: &Machine::HAWK_POINT,
     },
     ChipFacts {
@@ -49,6 +51,7 @@ const CHIPS: [ChipFacts; 2] = [
         vector_bytes: 64,
         longest_burst: Burst::Bytes512,
         has_pad_values: true,
+        has_block_floats: true,
         machine: &Machine::STRIX,
     },
 ];
@@ -98,6 +101,11 @@ impl Chip {
         self.facts().has_pad_values
     }
 
+    /// Whether a core multiplies in block floating point.
+    pub const fn has_block_floats(self) -> bool {
+        self.facts().has_block_floats
+    }
+
     pub const fn default_machine(self) -> &'static Machine {
         self.facts().machine
     }
@@ -140,10 +148,6 @@ impl Device {
     /// The rows of cores, without the shim's and the memory tile's.
     pub const fn rows(self) -> u8 {
         self.rows
-    }
-
-    pub const fn core_count(self) -> u32 {
-        self.columns as u32 * self.rows as u32
     }
 
     /// This device with only its first `columns` columns.

@@ -71,13 +71,6 @@ unit!(
     "cycles"
 );
 
-impl Bytes {
-    /// The same size in words, if it is a whole number of them.
-    pub const fn to_words(self) -> Option<Words> {
-        if self.0.is_multiple_of(WORD_BYTES) { Some(Words(self.0 / WORD_BYTES)) } else { None }
-    }
-}
-
 impl Words {
     pub const fn to_bytes(self) -> Bytes {
         Bytes(self.0 * WORD_BYTES)

@@ -44,6 +44,7 @@ requests! {
     GetInfo = READ_WRITE AMDXDNA + 7, { parameter: u32, bytes: u32, buffer: u64 }
     CloseBuffer = WRITE 0x09, { handle: u32, padding: u32 }
     DestroyTimeline = READ_WRITE 0xc0, { handle: u32, padding: u32 }
+    // Later kernels append a field, which DRM fills with zeros for this shorter form.
     WaitTimeline = READ_WRITE 0xca, {
         handles: u64, points: u64, deadline_ns: i64, count: u32, flags: u32, first_signalled: u32, padding: u32,
     }

@@ -20,7 +20,7 @@ mod work;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use aie_arch::Chip;
+use aie_arch::Tile;
 use aie_array::Design;
 use aie_codegen::Code;
 use aie_ir::dispatch::Dispatch;
@@ -59,8 +59,9 @@ pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported>
 pub fn cycles_with_bfp16(dispatch: &Dispatch, options: &Options) -> Option<u64> {
     let lossy = Options { precision: Precision::Bfp16, ..options.clone() };
     let (_, contraction) = analyse(dispatch, &lossy).ok()?;
-    let applies =
-        options.device.chip() == Chip::Aie2p && options.precision != Precision::Bfp16 && contraction?.sum.is_float();
+    let applies = options.device.chip().has_block_floats()
+        && options.precision != Precision::Bfp16
+        && contraction?.sum.is_float();
     applies.then_some(())?;
     let mut plans = candidates(dispatch, &lossy).ok()?.into_iter().take(trial::MAX_TRIALS);
     plans.find(|plan| place(dispatch, plan, &lossy).is_ok()).map(|plan| plan.predicted_cycles)
@@ -104,7 +105,7 @@ pub fn assign_resources(design: &mut Design, options: &Options) -> Result<f64, U
 }
 
 /// Gives each core its machine code, and returns each distinct program with the first core that runs it.
-pub fn compile_cores(design: &mut Design, options: &Options) -> Result<Vec<(aie_arch::Tile, Code)>, Unsupported> {
+pub fn compile_cores(design: &mut Design, options: &Options) -> Result<Vec<(Tile, Code)>, Unsupported> {
     aie_array::verify(design)?;
     if design.device.chip() != options.device.chip() {
         unsupported!("the design is for {}, but the target is {}", design.device, options.device);

@@ -2,7 +2,7 @@
 
 use aie_driver::System;
 use aie_image::payload::{Launch, Payload};
-use aie_sim::Profile;
+use aie_sim::{Profile, variables};
 use anyhow::{Result, bail};
 
 use crate::backend::{Backend, Work};
@@ -22,19 +22,11 @@ pub struct Engine {
     is_dirty: bool,
 }
 
-fn variable(name: &str) -> String {
-    std::env::var_os(name).unwrap_or_default().to_string_lossy().into_owned()
-}
-
 impl Engine {
     pub fn from_environment() -> Result<Engine> {
-        let whole_images = match variable("AMDAIE_RELOAD").as_str() {
-            "" | "0" => false,
-            "1" => true,
-            other => bail!("AMDAIE_RELOAD is `{other}`; it must be 0 or 1"),
-        };
-        let backend = Backend::choose(&variable("AMDAIE_DEVICE"), &System::at("/"))?;
-        if matches!(backend, Backend::Npu(_)) && !variable("AMDAIE_TRACE").is_empty() {
+        let whole_images = variables::switch("AMDAIE_RELOAD")?;
+        let backend = Backend::choose(&variables::text("AMDAIE_DEVICE").unwrap_or_default(), &System::at("/"))?;
+        if matches!(backend, Backend::Npu(_)) && variables::path("AMDAIE_TRACE").is_some() {
             bail!("AMDAIE_TRACE needs the simulator; add AMDAIE_DEVICE=sim");
         }
         Engine::new(backend, whole_images)

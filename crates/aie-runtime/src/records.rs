@@ -12,7 +12,7 @@ pub struct Record {
 impl Record {
     /// Creates the file at once, so that a bad path fails the first launch and not the end of a long run.
     pub fn from_variable(variable: &'static str) -> Result<Record> {
-        let path = std::env::var_os(variable).filter(|path| !path.is_empty());
+        let path = aie_sim::variables::path(variable);
         // The process may change its directory before the file is complete.
         let record = Record { variable, path: path.map(std::path::absolute).transpose()? };
         record.write(String::new)?;

@@ -12,6 +12,7 @@ mod progress;
 mod run;
 mod simulator;
 mod trace;
+pub mod variables;
 
 pub use array::HostBuffer;
 pub use check::{Rule, Violation};
@@ -20,3 +21,8 @@ pub use options::Options;
 pub use profile::{Launch, Profile};
 pub use run::{ChannelUse, CoreUse, FieldUse, Link, Run};
 pub use simulator::Simulator;
+
+/// Runs the manual's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/isa.md")]
+struct Manual;

@@ -2,7 +2,7 @@
 
 use aie_arch::{Cycles, Machine};
 
-use crate::SimError;
+use crate::{SimError, variables};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -20,28 +20,18 @@ pub struct Options {
     pub cycle_limit: Option<Cycles>,
 }
 
-/// An environment variable that is set and not empty.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
-}
-
 impl Options {
     /// Reads `AMDAIE_MACHINE`, `AMDAIE_CHECK`, `AMDAIE_JITTER` and whether `AMDAIE_TRACE` is set.
     pub fn from_env() -> Result<Options, SimError> {
-        let machine = variable("AMDAIE_MACHINE").map(|name| Machine::named(&name)).transpose();
-        let check = match variable("AMDAIE_CHECK").as_deref() {
-            None | Some("0") => false,
-            Some("1") => true,
-            Some(other) => return Err(SimError::Setting(format!("AMDAIE_CHECK is `{other}`; it must be 0 or 1"))),
-        };
-        let jitter = variable("AMDAIE_JITTER").map(|seed| {
+        let machine = variables::text("AMDAIE_MACHINE").map(|name| Machine::named(&name)).transpose();
+        let jitter = variables::text("AMDAIE_JITTER").map(|seed| {
             seed.parse().map_err(|_| SimError::Setting(format!("AMDAIE_JITTER is `{seed}`; it must be a whole number")))
         });
         Ok(Options {
             machine: machine.map_err(|error| SimError::Setting(format!("AMDAIE_MACHINE: {error}")))?,
-            check,
+            check: variables::switch("AMDAIE_CHECK")?,
             jitter: jitter.transpose()?,
-            trace: variable("AMDAIE_TRACE").is_some(),
+            trace: variables::path("AMDAIE_TRACE").is_some(),
             progress: true,
             cycle_limit: None,
         })

@@ -9,7 +9,8 @@ use aie_driver::{HEAP_BYTES, Hardware, System};
 use anyhow::{Result, ensure};
 
 use crate::files;
-use crate::install::{self, Library};
+use crate::install::Library;
+use crate::toolchain::stock_tool;
 
 /// Below the heap and this much for tensors, models of any size fail.
 const COMFORTABLE_LOCK_BYTES: u64 = 1 << 30;
@@ -44,13 +45,13 @@ fn installation() -> Vec<Finding> {
         note(library.path().map(|path| path.display().to_string()));
     }
     note(compiler_version());
-    note(install::stock_tool("iree-run-module").map(|path| path.display().to_string()));
+    note(stock_tool("iree-run-module").map(|path| path.display().to_string()));
     findings
 }
 
 /// Loads the plugin into the compiler, which makes the plugin check that it knows this release.
 fn compiler_version() -> Result<String> {
-    let (tool, plugin) = (install::stock_tool("iree-compile")?, Library::Compiler.path()?);
+    let (tool, plugin) = (stock_tool("iree-compile")?, Library::Compiler.path()?);
     let mut command = Command::new(&tool);
     command.env_remove("IREE_LOAD_PLUGINS").arg(format!("--iree-load-plugin={}", plugin.display())).arg("--version");
     let output = command.output()?;

@@ -1,15 +1,12 @@
-//! `amdaie path`, `env` and `toolchain`: the ways to hand the two plugins to the stock IREE tools.
+//! `amdaie path` and `env`: where the two plugins are.
 
-use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::env;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 const LOAD_PLUGINS: &str = "IREE_LOAD_PLUGINS";
-const LAUNCHER_MARK: &str = "# Written by `amdaie toolchain`.";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Library {
@@ -50,71 +47,7 @@ pub fn environment() -> Result<()> {
     Ok(())
 }
 
-/// The stock runtime loads only launch stubs, on its local devices, so iree-amd-aie's choices map onto those.
-const COMPILE_CASES: &str = "--iree-amdaie-device-hal=*) set -- \"$@\" --iree-amdaie-device-hal=local ;;";
-const RUN_CASES: &str = "--device=amdxdna | --device=xrt | --device=xrt-lite) set -- \"$@\" --device=local-sync ;;
-  --amdxdna_* | --xrt_lite_*) ;;";
-
-pub fn toolchain(directory: &Path) -> Result<()> {
-    let compile = format!("--iree-load-plugin={}", Library::Compiler.path()?.display());
-    let run = format!("--executable_plugin={}", Library::Runtime.path()?.display());
-    let tools = [
-        ("iree-compile", &compile, COMPILE_CASES),
-        ("iree-opt", &compile, COMPILE_CASES),
-        ("iree-run-module", &run, RUN_CASES),
-        ("iree-benchmark-module", &run, RUN_CASES),
-    ];
-    let bin = directory.join("bin");
-    let mut launchers = Vec::new();
-    for (name, flag, cases) in tools {
-        let file = bin.join(name);
-        let is_free = file.symlink_metadata().is_err() || is_launcher(&file);
-        ensure!(is_free, "{} exists and is not a launcher; choose another directory", file.display());
-        launchers.push((file, launcher(&stock_tool(name)?, flag, cases)));
-    }
-    fs::create_dir_all(&bin).with_context(|| format!("cannot create {}", bin.display()))?;
-    for (file, script) in launchers {
-        fs::write(&file, script)
-            .and_then(|()| fs::set_permissions(&file, fs::Permissions::from_mode(0o755)))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        println!("{}", file.display());
-    }
-    Ok(())
-}
-
-fn launcher(tool: &Path, flag: &str, cases: &str) -> String {
-    let (tool, flag) = (quoted(tool.display()), quoted(flag));
-    format!(
-        r#"#!/bin/sh
-{LAUNCHER_MARK}
-for argument; do
-  shift
-  case $argument in
-  {cases}
-  *) set -- "$@" "$argument" ;;
-  esac
-done
-exec {tool} {flag} "$@"
-"#
-    )
-}
-
-fn is_launcher(file: &Path) -> bool {
-    let is_small = fs::metadata(file).is_ok_and(|file| file.len() < 1 << 16);
-    is_small && fs::read_to_string(file).is_ok_and(|script| script.lines().nth(1) == Some(LAUNCHER_MARK))
-}
-
-/// Prefers the Python environment that this program was called from.
-pub fn stock_tool(name: &str) -> Result<PathBuf> {
-    let called = PathBuf::from(env::args_os().next().unwrap_or_default());
-    let path: OsString = env::var_os("PATH").unwrap_or_default();
-    let beside = called.parent().filter(|directory| !directory.as_os_str().is_empty()).map(Path::to_owned);
-    let mut candidates = beside.into_iter().chain(env::split_paths(&path)).map(|directory| directory.join(name));
-    let tool = candidates.find(|tool| tool.is_file() && !is_launcher(tool));
-    Ok(std::path::absolute(tool.with_context(|| format!("{name} is not on the PATH; install IREE's wheels"))?)?)
-}
-
 /// One word for a POSIX shell.
-fn quoted(word: impl std::fmt::Display) -> String {
+pub fn quoted(word: impl std::fmt::Display) -> String {
     format!("'{}'", word.to_string().replace('\'', r"'\''"))
 }

@@ -7,6 +7,7 @@ mod files;
 mod install;
 mod selftest;
 mod sim;
+mod toolchain;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Path { library } => install::path(library),
         Command::Env => install::environment(),
-        Command::Toolchain { dir } => install::toolchain(&dir),
+        Command::Toolchain { dir } => toolchain::run(&dir),
         Command::Sim(arguments) => sim::run(&arguments),
         Command::Disasm(arguments) => disasm::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),

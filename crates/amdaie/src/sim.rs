@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use aie_arch::{Cycles, Device, Machine};
 use aie_image::Transaction;
-use aie_sim::{HostBuffer, Launch, Options, Profile, Simulator};
+use aie_sim::{HostBuffer, Launch, Options, Profile, Simulator, variables};
 use anyhow::{Context, Result, bail};
 
 use crate::files;
@@ -44,10 +44,6 @@ fn parse_output(text: &str) -> Result<(usize, PathBuf), String> {
     output.ok_or_else(|| "expected a buffer's number, `=` and a file, such as 2=c.bin".to_owned())
 }
 
-fn path_from_env(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some((index, _)) = arguments.outputs.iter().find(|(index, _)| *index >= arguments.buffers.len()) {
         bail!("--output names buffer {index}, but --buffer gives {}, counted from 0", arguments.buffers.len());
@@ -70,12 +66,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     // The timeline is most useful when the run has failed.
     let traced =
-        path_from_env("AMDAIE_TRACE").zip(simulator.trace_json()).map(|(path, json)| files::write(&path, json));
+        variables::path("AMDAIE_TRACE").zip(simulator.trace_json()).map(|(path, json)| files::write(&path, json));
     let run = outcome?;
     for (index, path) in &arguments.outputs {
         files::write(path, &buffers[*index])?;
     }
-    if let Some(path) = arguments.profile.clone().or_else(|| path_from_env("AMDAIE_PROFILE")) {
+    if let Some(path) = arguments.profile.clone().or_else(|| variables::path("AMDAIE_PROFILE")) {
         let mut profile = Profile::new(device, simulator.machine());
         profile.add_image_load();
         profile.push(Launch::new(&arguments.image.file_stem().unwrap_or_default().to_string_lossy(), &run));

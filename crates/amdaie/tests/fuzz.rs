@@ -1,4 +1,4 @@
-//! The fuzz targets without cargo-fuzz: on seeds made from the released modules, and on what they once found.
+//! The fuzz targets without cargo-fuzz, on seeds made from the released modules.
 
 #[path = "../../../fuzz/src/lib.rs"]
 mod targets;

@@ -8,13 +8,15 @@ mod expr;
 mod launch;
 pub mod pattern;
 mod preload;
+mod staging;
 mod state;
 mod tasks;
 
 use aie_arch::{Channel, Device};
 pub use expr::{Counter, Expr, Operator};
-pub use launch::{Launch, LaunchBuffer, Source, Staging};
+pub use launch::{Launch, LaunchBuffer, Source};
 use serde::{Deserialize, Serialize};
+pub use staging::Staging;
 pub use state::{ArrayState, Setup};
 pub use tasks::task_count;
 

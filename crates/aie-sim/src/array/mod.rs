@@ -9,6 +9,7 @@ mod banks;
 mod bus;
 mod channel;
 mod cores;
+mod dram;
 mod firmware;
 mod host;
 mod ids;
@@ -44,7 +45,7 @@ pub struct Array {
     channels: Vec<channel::ChannelState>,
     network: stream::Network,
     cores: Vec<cores::CoreSlot>,
-    dram: host::Dram,
+    dram: dram::Dram,
     jitter: jitter::Jitter,
     /// Rules that cost nothing to check are always noted, since they often explain a deadlock.
     findings: Findings,
@@ -70,7 +71,7 @@ impl Array {
             channels: std::iter::repeat_with(Default::default).take(grid.count() * ChannelAt::PER_TILE).collect(),
             network: stream::Network::new(grid),
             cores: grid.tiles().map(|_| cores::CoreSlot::default()).collect(),
-            dram: host::Dram::default(),
+            dram: dram::Dram::default(),
             jitter: jitter::Jitter::new(options.jitter),
             findings: Findings::default(),
             records: records::Records::new(options.trace),

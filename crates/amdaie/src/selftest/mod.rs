@@ -5,7 +5,7 @@ mod programs;
 use aie_arch::Device;
 use aie_driver::{Argument, Npu, System};
 use aie_image::Transaction;
-use aie_image::payload::{ArrayState, Launch, Payload, Setup};
+use aie_image::payload::{Launch, Payload};
 use aie_ir::Element;
 use aie_sim::{HostBuffer, Options, Simulator};
 use anyhow::{Context, Result, bail, ensure};
@@ -111,9 +111,7 @@ impl Step {
         let mut got = expected.clone();
 
         let mut simulator = Simulator::new(payload.device, Options { check: true, ..Options::default() })?;
-        if let Setup::Image(image) = ArrayState::default().prepare(&payload, true) {
-            simulator.load(&image)?;
-        }
+        simulator.load(&payload.cold_image())?;
         let mut buffers: Vec<_> = expected.iter_mut().map(|bytes| HostBuffer::Writable(bytes)).collect();
         let modelled =
             simulator.run_transaction(&Transaction::new(payload.device, launch.transfers.clone()), &mut buffers)?;
