@@ -1,3 +1,7 @@
+//! A cargo-fuzz target. Its work is in `src/lib.rs`.
+
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = amdaie_fuzz::transaction(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    amdaie_fuzz::transaction(bytes);
+});

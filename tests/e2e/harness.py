@@ -31,6 +31,7 @@ TOLERANCE = {"f32": 2e-5, "f16": 2**-10, "bf16": 2**-7}
 
 AMD_AIE = "--iree-hal-target-backends=amd-aie"
 LLVM_CPU = ("--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=generic")
+DEVICES = ["npu1_4col", "npu4"]
 # Set by the each_device fixture.
 device_flags = []
 

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import AMD_AIE, Program, library, matmul, tool, with_plugin
+from harness import AMD_AIE, DEVICES, Program, library, matmul, tool, with_plugin
 
 RELEASED = Path(__file__).parent / "released"
 MODULES = sorted(RELEASED.glob("payload-*/*.vmfb"))
@@ -49,7 +49,7 @@ def test_a_released_module_runs(tmp_path, module):
         assert any(launch["host_staged_bytes"] for launch in launches)
 
 
-@pytest.mark.parametrize("device", ["npu1_4col", "npu4"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_each_payload_version_has_a_module(fresh, device):
     # A compiler may write an old version for a simple program, so the runtime says which is the newest.
     module = (fresh.directory / "aie.vmfb").read_bytes()

@@ -55,6 +55,7 @@ sessions = [Session(), Session()]
 for columns, session in enumerate(sessions, 1):
     session.set_flags("{AMD_AIE}", f"--iree-amdaie-num-cols={{columns}}")
     session.set_flags(f"--iree-amdaie-report={tmp_path}/{{columns}}")
+sessions[1].set_flags("--iree-amdaie-target-device=npu4")
 for session in sessions:
     invocation = session.invocation()
     invocation.enable_console_diagnostics()
@@ -63,9 +64,26 @@ for session in sessions:
 """
     tool(sys.executable, "-c", script, stdin=MATMUL, env={"IREE_LOAD_PLUGINS": library("compiler")})
     assert placements(tmp_path / "1") == [("npu", "npu1_1col")]
-    assert placements(tmp_path / "2") == [("npu", "npu1_2col")]
+    assert placements(tmp_path / "2") == [("npu", "npu4_2col")]
 
 
+def test_a_sessions_failure_undoes_only_its_own_compilation(tmp_path):
+    script = f"""
+import json, sys
+from iree.compiler.api import Session, Source
+good, session = sys.stdin.read(), Session()
+session.set_flags("{AMD_AIE}", "--iree-amdaie-cpu-fallback=false", "--iree-amdaie-report={tmp_path}/report")
+for text in [good, "nonsense", good.replace("xi8", "xi4"), good.replace("@main", "@later")]:
+    invocation = session.invocation()
+    print(invocation.parse_source(Source.wrap_buffer(session, text.encode())) and invocation.execute())
+    print(json.load(open("{tmp_path}/report"))["dispatches"][0]["executable"])
+"""
+    done = tool(sys.executable, "-c", script, stdin=MATMUL, env={"IREE_LOAD_PLUGINS": library("compiler")})
+    first, later = "main_dispatch_0", "later_dispatch_0"
+    assert done.stdout.split() == ["True", first, "False", first, "False", first, "True", later]
+
+
+@pytest.mark.usefixtures("each_device")
 @pytest.mark.parametrize(
     "flags",
     [
@@ -131,16 +149,18 @@ def test_llvm_cpu_is_needed_but_not_beside_amd_aie():
 
 
 def test_flags_without_effect_are_accepted_and_listed(tmp_path):
+    listed = re.findall(r"(--[\w-]+)(=<string>)? +- No effect", with_plugin("iree-opt", "--help").stdout)
+    values = {"lower-to-aie-pipeline": "air", "vectorization-passes": "false", "chess-for-ukernel": "false"}
     flags = [
-        "--iree-amdaie-lower-to-aie-pipeline=air",
-        "--iree-amdaie-enable-control-packet=true",
-        "--iree-amd-aie-peano-install-dir=None",
+        f"{name}={next((values[end] for end in values if name.endswith(end)), 'None' if is_text else 'true')}"
+        for name, is_text in listed
     ]
+    assert len(flags) >= 22
     report = tmp_path / "report.json"
     with_plugin("iree-compile", "-", AMD_AIE, "-o", tmp_path / "plain.vmfb", stdin=MATMUL)
     arguments = [AMD_AIE, *flags, f"--iree-amdaie-report={report}", "-o", tmp_path / "flagged.vmfb"]
     with_plugin("iree-compile", "-", *arguments, stdin=MATMUL)
-    assert json.loads(report.read_text())["ignored_flags"] == flags
+    assert sorted(json.loads(report.read_text())["ignored_flags"]) == sorted(flags)
     assert (tmp_path / "plain.vmfb").read_bytes() == (tmp_path / "flagged.vmfb").read_bytes()
 
 

@@ -39,7 +39,7 @@ def test_the_cmake_example(tmp_path):
     assert '"placement": "npu"' in (tmp_path / "matmul.vmfb.report.json").read_text()
 
 
-def test_the_toolchain_takes_the_flags_of_iree_amd_aie(tmp_path):
+def test_the_toolchain_takes_the_flags_of_iree_amd_aie(tmp_path, each_device):
     directory = tmp_path / "it's a toolchain"
     for _ in range(2):
         tool("amdaie", "toolchain", directory)
@@ -47,10 +47,12 @@ def test_the_toolchain_takes_the_flags_of_iree_amd_aie(tmp_path):
     program.compile_for_cpu()
     program.draw_inputs()
     flags = ["--iree-amdaie-device-hal=amdxdna", "--iree-amdaie-cpu-fallback=false", "--iree-hal-memoization=false"]
+    flags.append(f"--iree-amdaie-target-device={each_device}")
     tool(directory / "bin/iree-compile", program.source, AMD_AIE, *flags, "-o", tmp_path / "m.vmfb")
 
     inputs = [f"--input={tensor}=@{tmp_path}/in{i}.bin" for i, tensor in enumerate(program.inputs)]
     run = [f"--module={tmp_path}/m.vmfb", "--function=main", *inputs, "--device=amdxdna", "--amdxdna_n_core_rows=4"]
+    run += ["--amdxdna_n_core_cols=4", "--amdxdna_cmd_chain=true"]
     tool(directory / "bin/iree-run-module", *run, f"--output=@{tmp_path}/c.bin", env=ENVIRONMENT)
     np.testing.assert_array_equal(np.fromfile(tmp_path / "c.bin", "i4"), program.run("cpu")[0])
     benchmark = tool(directory / "bin/iree-benchmark-module", *run, "--benchmark_min_time=3x", env=ENVIRONMENT)

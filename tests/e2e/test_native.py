@@ -4,15 +4,18 @@ import json
 import os
 import shutil
 import struct
+import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import AMD_AIE, Program, matmul, tool, with_plugin
+from harness import AMD_AIE, DEVICES, Program, matmul, tool, with_plugin
 
 IDENTIFIERS = {"amdxdna": b"PDIR", "xrt": b"XRTR"}
 FORMATS = {"amdxdna": b"amdaie-pdi-fb", "xrt": b"amdaie-xclbin-fb"}
 M, N, K = 128, 96, 64
+ENTRY_POINT = "main_dispatch_0_matmul_128x96x64_i8xi8xi32_0"
 
 
 class Table:
@@ -39,11 +42,13 @@ class Table:
         return Table(self.data, start + self.number("I", start))
 
 
-@pytest.fixture(scope="module", params=IDENTIFIERS)
+@pytest.fixture(scope="module", params=product(IDENTIFIERS, DEVICES), ids="-".join)
 def native(request, tmp_path_factory):
     """The driver's name, and a folder with the executable cut out of a compiled module and its parts."""
-    hal, directory = request.param, tmp_path_factory.mktemp(request.param)
-    Program(directory, matmul(M, N, K, "i8", "i32")).compile(f"--iree-amdaie-device-hal={hal}")
+    hal, device = request.param
+    directory = tmp_path_factory.mktemp(hal)
+    flags = [f"--iree-amdaie-device-hal={hal}", f"--iree-amdaie-target-device={device}"]
+    Program(directory, matmul(M, N, K, "i8", "i32")).compile(*flags)
     module = (directory / "aie.vmfb").read_bytes()
     assert FORMATS[hal] in module and b"amdaie_launch" not in module
     data = module[module.index(IDENTIFIERS[hal]) - 4 :]
@@ -107,7 +112,7 @@ def test_flatc_reads_it_with_the_drivers_schema(native):
     )
     text = (directory / "executable.json").read_text(errors="replace")
     executable = json.loads(text.replace("\\\\", "\\u005c").replace("\\x", "\\u00"))
-    assert executable["entry_points"] == ["main_dispatch_0_matmul_128x96x64_i8xi8xi32_0"]
+    assert executable["entry_points"] == [ENTRY_POINT]
     assert executable["reconf_data_runlist_indices"] == [-1]
     words = np.fromfile(directory / "instructions", "u4").tolist()
     assert executable["asm_instr_runlists"] == [{"arrays": [{"data": words}]}]
@@ -120,6 +125,27 @@ def test_bootgen_reads_the_pdi(native):
     (directory / "image.pdi").write_bytes(image[image.index(bytes.fromhex("dd00000044332211")) :])
     headers = tool("bootgen", "-arch", "versal", "-read", directory / "image.pdi").stdout
     assert "aie_image" in headers and "cdo" in headers
+
+
+def test_xclbinutil_takes_the_xclbin_apart_and_builds_it_again(native, monkeypatch):
+    hal, directory, _ = native
+    needs("xclbinutil")
+    if hal != "xrt":
+        pytest.skip("only xrt's format has an xclbin")
+    if "Version" not in subprocess.run(["xclbinutil", "--version"], capture_output=True, text=True).stdout:
+        pytest.skip("xclbinutil is a launcher without its program, as in Debian 12")
+    monkeypatch.chdir(directory)
+    names = ["MEM_TOPOLOGY", "AIE_PARTITION", "IP_LAYOUT", "CONNECTIVITY"]
+    sections = [f"{name}:JSON:{name}.json" for name in names] + ["EMBEDDED_METADATA:RAW:metadata.xml"]
+    tool("xclbinutil", "--input", "image", *(f"--dump-section={section}" for section in sections))
+
+    [kernel] = json.loads(Path("IP_LAYOUT.json").read_text())["ip_layout"]["m_ip_data"]
+    assert (kernel["m_subtype"], kernel["m_name"]) == ("DPU", f"{ENTRY_POINT}:IREE")
+    [pdi] = json.loads(Path("AIE_PARTITION.json").read_text())["aie_partition"]["PDIs"]
+    assert pdi["cdo_groups"][0]["dpu_kernel_ids"] == [kernel["m_kernel_id"]]
+    assert_multiplies(directory, pdi["file_name"])
+    tool("xclbinutil", "--output", "again.xclbin", *(f"--add-section={section}" for section in sections))
+    assert_multiplies(directory, "again.xclbin")
 
 
 DYNAMIC = """
@@ -150,6 +176,7 @@ def compile_natively(tmp_path, text, *flags, status):
     return with_plugin("iree-compile", "-", *flags, stdin=text, status=status).stderr
 
 
+@pytest.mark.usefixtures("each_device")
 @pytest.mark.parametrize(
     ("text", "reason"),
     [(matmul(33, 35, 37, "i8", "i32"), "the host must pad"), (DYNAMIC, "run time"), (DOUBLES, "cannot run on the NPU")],
@@ -159,6 +186,7 @@ def test_what_needs_the_launch_stub_is_refused(tmp_path, text, reason):
     assert reason in compile_natively(tmp_path, text, "--iree-input-demote-f64-to-f32=false", status=1)
 
 
+@pytest.mark.usefixtures("each_device")
 def test_the_flag_that_the_refusal_names_helps(tmp_path):
     flag = "--iree-scheduling-optimize-bindings=false"
     assert flag in compile_natively(tmp_path, CHAIN, status=1)

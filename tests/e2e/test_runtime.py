@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from harness import Program, compare, matmul, tool
+from harness import DEVICES, Program, compare, matmul, tool
 
 MAGIC = b"AMDAIEPL"
+# For each device: one of its machines, and one of the other's.
+MACHINES = {"npu1_4col": ("phoenix", "strix"), "npu4": ("strix", "phoenix")}
 
 
 def independent_matmuls(sizes):
@@ -24,9 +26,15 @@ def independent_matmuls(sizes):
     return f"func.func @main({', '.join(parameters)}) -> ({', '.join(types)}) {{\n" + "\n".join(lines) + "\n}"
 
 
+@pytest.fixture(scope="module", params=DEVICES)
+def target(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    return compare(tmp_path_factory.mktemp("runtime"), matmul(64, 64, 128, "bf16", "f32")).program
+def program(tmp_path_factory, target):
+    flag = f"--iree-amdaie-target-device={target}"
+    return compare(tmp_path_factory.mktemp("runtime"), matmul(64, 64, 128, "bf16", "f32"), flag).program
 
 
 @pytest.mark.usefixtures("each_device")
@@ -39,14 +47,19 @@ def test_launches_take_turns_on_one_array(tmp_path, device):
     results = program.run("aie", f"--device={device}", "--task_topology_group_count=4")
     for got, want in zip(results, program.run("cpu"), strict=True):
         np.testing.assert_array_equal(got, want)
-    assert len(program.profile()["launches"]) == 6
+    assert (len(program.profile()["launches"]), program.profile()["image_loads"]) == (6, 1)
+
+    np.testing.assert_array_equal(program.run("aie", f"--device={device}", env={"AMDAIE_RELOAD": 1})[3], results[3])
+    assert program.profile()["image_loads"] >= 3
 
 
-def test_the_profile_counts_the_work(program):
-    program.run("aie", env={"AMDAIE_MACHINE": "phoenix"})
+def test_the_profile_counts_the_work(program, target):
+    machine, other = MACHINES[target]
+    assert f"the program is for {target}" in program.launch("aie", env={"AMDAIE_MACHINE": other}, status=1).stderr
+    program.run("aie", env={"AMDAIE_MACHINE": machine})
     profile = program.profile()
     [launch] = profile["launches"]
-    assert (profile["device"], profile["machine"]) == ("npu1_4col", "phoenix")
+    assert (profile["device"], profile["machine"]) == (target, machine)
     assert (launch["macs"], launch["host_staged_bytes"]) == (64 * 64 * 128, 0)
     assert launch["dram_bytes"] >= 2 * 2 * 64 * 128 + 4 * 64 * 64
     assert 0 < launch["kernel_mac_share"] <= 1
@@ -74,7 +87,6 @@ def test_only_an_unasked_simulator_is_announced(program):
     [
         ("AMDAIE_DEVICE", "gpu", "it must be auto, npu or sim"),
         ("AMDAIE_MACHINE", "pentium", "hawk-point"),
-        ("AMDAIE_MACHINE", "strix", "the program is for npu1_4col"),
         ("AMDAIE_JITTER", "much", "AMDAIE_JITTER"),
         ("AMDAIE_PROFILE", "/dev/null/profile.json", "cannot write"),
         ("AMDAIE_TRACE", "/dev/null/trace.json", "cannot write"),

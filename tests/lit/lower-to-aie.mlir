@@ -34,3 +34,8 @@
 // RUN: iree-opt %S/Inputs/matmul.mlir %tiled | sed '0,/linalg.pack/{//d}' \
 // RUN:   | not iree-opt --iree-amdaie-lower-to-aie 2>&1 | FileCheck %s --check-prefix=UNFILLED
 // UNFILLED: <stdin>:{{[0-9:]+}} error: a memory-tile buffer is never moved to or from host memory
+
+// A core's scratch buffer holds the stack that the flag asks for, and a little more.
+// RUN: iree-opt %S/Inputs/matmul.mlir %lowered --iree-amdaie-stack-size=20000 | FileCheck %s --check-prefix=STACK
+// STACK: "aie.core"({{.*}}
+// STACK: }) : (index, memref<2{{[0-9][0-9][0-9][0-9]}}xi8>) -> ()
