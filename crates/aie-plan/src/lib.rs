@@ -47,12 +47,12 @@ fn analyse(dispatch: &Dispatch, options: &Options) -> Result<(Graph, Option<Cont
 /// Plans for a dispatch, best first by the cost model. Not all of them compile.
 pub fn candidates(dispatch: &Dispatch, options: &Options) -> Result<Vec<Plan>, Unsupported> {
     let (graph, contraction) = analyse(dispatch, options)?;
-    search::search(&graph, contraction.as_ref(), options)
+    Ok(search::search(&graph, contraction.as_ref(), options)?.into_iter().map(|(_, plan)| plan).collect())
 }
 
 /// The best plan that compiles, with its cycles predicted from its compiled code.
 pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported> {
-    trial::choose(dispatch, candidates(dispatch, options)?, options)
+    trial::choose(dispatch, options)
 }
 
 /// The predicted cycles of a float contraction in block floating point, if the device has that and it is not in use.

@@ -1,5 +1,7 @@
 //! Lowers the search's plans on trial, and prices each again with the cycles of its compiled code.
 
+use std::collections::BTreeSet;
+
 use aie_array::Design;
 use aie_codegen::CALL_CYCLES;
 use aie_image::Op;
@@ -8,17 +10,19 @@ use aie_ir::dispatch::Dispatch;
 use aie_ir::program::Step;
 
 use crate::cost::cores::CoreCost;
-use crate::cost::{Cost, Detail, overhead};
+use crate::cost::{Cost, Detail};
 use crate::geometry::Geometry;
 use crate::graph::LoopSet;
 use crate::layout::Layout;
+use crate::search::{Ranked, search};
 use crate::{Options, Plan, analyse, assign_resources, compile_cores, lower, tile};
 
-/// Plans lowered on trial before a dispatch goes to the CPU, and those among them that may reach the code generator.
+/// Plans lowered on trial before a dispatch goes to the CPU, those of them that may be compiled, and their core tiles.
 pub const MAX_TRIALS: usize = 128;
-const MAX_COMPILES: usize = 4;
+const MAX_PLACED: usize = 10;
+const MAX_KERNELS: usize = 4;
 /// Once a plan compiles, another is tried only if it promises to take at most this share of the time.
-const WORTH_A_TRIAL: f64 = 0.97;
+const WORTH_A_TRIAL: f64 = 0.98;
 
 /// A plan's design, up to routing.
 pub struct Placed {
@@ -51,28 +55,30 @@ impl Placed {
     }
 }
 
-/// `candidates` are in the order of the search's ranks.
-pub fn choose(dispatch: &Dispatch, candidates: Vec<Plan>, options: &Options) -> Result<Plan, Unsupported> {
-    let (graph, contraction) = analyse(dispatch, options)?;
-    let (mut best, mut first_refusal, mut compiles) = (None::<(f64, Plan)>, None, 0);
-    for plan in candidates.into_iter().take(MAX_TRIALS) {
-        let layout = Layout::new(&graph, contraction.as_ref(), &plan.vector_loops, &LoopSet::new(), options)?;
-        let geometry = Geometry { layout: &layout, plan: &plan };
-        let (chip, overhead) = (options.device.chip(), overhead(geometry, options));
-        match &best {
-            Some((rank, _)) if plan.predicted_cycles as f64 + overhead > rank * WORTH_A_TRIAL => break,
-            _ if compiles == MAX_COMPILES => break,
-            _ => {}
+pub fn choose(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported> {
+    let ((graph, contraction), chip) = (analyse(dispatch, options)?, options.device.chip());
+    let (mut best, mut first_refusal) = (None::<Ranked>, None);
+    // The tiles whose kernels have been compiled, once for each plan that was placed.
+    let mut placed_tiles = Vec::new();
+    for (promise, plan) in search(&graph, contraction.as_ref(), options)?.into_iter().take(MAX_TRIALS) {
+        let tile = (plan.vector_loops.clone(), plan.core_tile.clone());
+        if best.as_ref().is_some_and(|(rank, _)| promise > rank * WORTH_A_TRIAL) || placed_tiles.len() == MAX_PLACED {
+            break;
         }
-        let placed = Placed::new(dispatch, &plan, options).inspect(|_| compiles += 1);
+        if BTreeSet::from_iter(placed_tiles.iter().chain([&tile])).len() > MAX_KERNELS {
+            continue;
+        }
+        let placed = Placed::new(dispatch, &plan, options).inspect(|_| placed_tiles.push(tile));
         match placed.and_then(|placed| placed.finish(options)) {
             Ok((tile_cycles, transfers)) => {
-                let cost =
-                    Cost::new(geometry, chip, CoreCost::new(geometry, chip, true).corrected(geometry, tile_cycles));
-                let cost = cost.with_transfers(&transfers);
+                let layout = Layout::new(&graph, contraction.as_ref(), &plan.vector_loops, &LoopSet::new(), options)?;
+                let geometry = Geometry { layout: &layout, plan: &plan };
+                let core = CoreCost::new(geometry, chip, true).corrected(geometry, tile_cycles);
+                let cost = Cost::new(geometry, chip, core).with_transfers(&transfers);
                 let (cycles, bottleneck) = (cost.cycles(Detail::EachColumn), cost.bottleneck());
-                if best.as_ref().is_none_or(|(rank, _)| cycles + overhead < *rank) {
-                    best = Some((cycles + overhead, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
+                let rank = cost.rank(cycles, options);
+                if best.as_ref().is_none_or(|&(known, _)| rank < known) {
+                    best = Some((rank, Plan { predicted_cycles: cycles as u64, bottleneck, ..plan }));
                 }
             }
             Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),

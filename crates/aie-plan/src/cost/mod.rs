@@ -21,6 +21,8 @@ use crate::{Options, TilePipeline};
 
 /// The host's time for a staged byte, in the array's cycles. It is not part of a launch's modelled time.
 const STAGED_BYTE_PENALTY: f64 = 1.0;
+/// Of two plans that are about as fast, the one with less traffic loses less where DRAM is slower or has other users.
+const DRAM_WEIGHT: f64 = 0.1;
 
 pub struct Cost<'a> {
     geometry: Geometry<'a>,
@@ -97,14 +99,15 @@ impl<'a> Cost<'a> {
         (exposed + overlapped).max(shim).max(instructions) + self.core.feed() + self.core.drain
     }
 
+    /// What plans are compared by, given this one's cycles.
+    pub fn rank(&self, cycles: f64, options: &Options) -> f64 {
+        let [_, (_, dram), ..] = self.loads();
+        cycles + DRAM_WEIGHT * dram + overhead(self.geometry, options)
+    }
+
     /// The modelled cycles of a launch.
     pub fn cycles(&self, detail: Detail) -> f64 {
         let played = timeline::cycles(self, detail);
-        if played.is_nan() {
-            eprintln!("STUCK {:?}", self.geometry.plan);
-            self.rough_cycles()
-        } else {
-            played
-        }
+        played.unwrap_or_else(|| self.rough_cycles())
     }
 }

@@ -25,7 +25,8 @@ pub enum Detail {
     EachColumn,
 }
 
-pub fn cycles(cost: &Cost, detail: Detail) -> f64 {
+/// `None` if rounding the counts of an extrapolated launch leaves its actors waiting for one another.
+pub fn cycles(cost: &Cost, detail: Detail) -> Option<f64> {
     let (geometry, panels) = (cost.geometry, cost.geometry.executions(0));
     let tiles = geometry.executions(geometry.plan.tile_level());
     let transfers = cost.traffic.iter().map(|own| own.moves.max(tiles) * own.parts as f64).fold(tiles, f64::max);
@@ -34,7 +35,7 @@ pub fn cycles(cost: &Cost, detail: Detail) -> f64 {
         return Cast::new(cost, panels, detail).play();
     }
     let [short, long] = [played, played + 2.0].map(|panels| Cast::new(cost, panels, Detail::OneColumn).play());
-    short + (long - short) / 2.0 * (panels - played)
+    Some(short? + (long? - short?) / 2.0 * (panels - played))
 }
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {
@@ -163,7 +164,7 @@ impl<'a> Cast<'a> {
         }
     }
 
-    fn play(mut self) -> f64 {
+    fn play(mut self) -> Option<f64> {
         let (cost, columns) = (self.cost, self.cores.len());
         for (operand, own) in cost.traffic.iter().enumerate() {
             let count = if columns > 1 { own.channels as usize } else { 1 };
@@ -180,7 +181,7 @@ impl<'a> Cast<'a> {
         }
         self.tasks.sort_by_key(|&(place, _)| place);
         let stream = self.play.add_instructions(self.tasks.into_iter().map(|(_, task)| task).collect());
-        let Some(ends) = self.play.run() else { return f64::NAN };
+        let ends = self.play.run()?;
 
         // At last the stream waits for each result's channel in turn.
         let write = cost.chip.default_machine().register_write.0 as f64;
@@ -189,6 +190,6 @@ impl<'a> Cast<'a> {
         let await_result = |now: f64, &shim: &usize| {
             (now + stands_for * write).max(ends[shim] + first_feed + (stands_for - 1.0) * write / 2.0)
         };
-        self.results.iter().fold(ends[stream], await_result)
+        Some(self.results.iter().fold(ends[stream], await_result))
     }
 }

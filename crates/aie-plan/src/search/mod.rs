@@ -28,8 +28,11 @@ const PLAYED: usize = 64;
 const PLAYED_IN_DETAIL: usize = 12;
 const UNPLAYED_MARGIN: f64 = 1.1;
 
+/// A plan, after what it is compared by.
+pub type Ranked = (f64, Plan);
+
 /// Plans for the work, best first.
-pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Options) -> Result<Vec<Plan>, Unsupported> {
+pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Options) -> Result<Vec<Ranked>, Unsupported> {
     let layouts = vector_loop_choices(graph, contraction)
         .iter()
         .map(|vector_loops| Layout::new(graph, contraction, vector_loops, &LoopSet::new(), options))
@@ -70,7 +73,7 @@ struct Candidate<'a> {
     is_plainest: bool,
 }
 
-fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result<Vec<Plan>, Unsupported> {
+fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result<Vec<Ranked>, Unsupported> {
     let (mut held, mut fed) = (Vec::new(), 0);
     for (layout, tiling) in best_tilings(layouts, options)? {
         if fed < TILINGS_FED && have_room(Geometry { layout, plan: &tiling }, allowance, Refills::Ignored) {
@@ -91,7 +94,7 @@ fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result
         own.price(options, Some(Detail::EachColumn));
     }
     held.sort_by(|a, b| a.rank.total_cmp(&b.rank));
-    Ok(held.into_iter().map(|own| own.plan).collect())
+    Ok(held.into_iter().map(|own| (own.rank, own.plan)).collect())
 }
 
 impl Candidate<'_> {
@@ -99,7 +102,7 @@ impl Candidate<'_> {
         let geometry = Geometry { layout: self.layout, plan: &self.plan };
         let cost = Cost::new(geometry, options.device.chip(), self.core);
         let cycles = detail.map_or_else(|| cost.rough_cycles() * UNPLAYED_MARGIN, |detail| cost.cycles(detail));
-        self.rank = cycles + overhead(geometry, options);
+        self.rank = cost.rank(cycles, options);
         (self.plan.predicted_cycles, self.plan.bottleneck) = (cycles as u64, cost.bottleneck());
     }
 }
@@ -118,8 +121,8 @@ fn best_holdings<'a>(
     };
     let candidate = |plan: Plan, is_plainest: bool| {
         let geometry = Geometry { layout, plan: &plan };
-        let rank = Cost::new(geometry, chip, core).rough_cycles() + overhead(geometry, options);
-        Candidate { rank, layout, core, plan, is_plainest }
+        let cost = Cost::new(geometry, chip, core);
+        Candidate { rank: cost.rank(cost.rough_cycles(), options), layout, core, plan, is_plainest }
     };
     let plainest = holdings.iter().find(|plan| fits(plan)).map(|plan| candidate(plan.clone(), true));
 
@@ -128,7 +131,8 @@ fn best_holdings<'a>(
         refine::share_windows(layout, &mut plan, options);
         let geometry = Geometry { layout, plan: &plan };
         if geometry.fits_memory_tile() {
-            guessed.push((Cost::guess(geometry, options, core).rough_cycles() + overhead(geometry, options), plan));
+            let cost = Cost::guess(geometry, options, core);
+            guessed.push((cost.rank(cost.rough_cycles(), options), plan));
         }
     }
     let order = order_by(guessed.len(), |at| guessed[at].0);
