@@ -31,7 +31,8 @@ pub fn takes_turns(executable: Op, name: &str) -> bool {
 /// The line, once `entries` cover every executable beside `executable`.
 pub fn line(entries: &[Entry], executable: Op) -> Option<String> {
     let is_decided = |op: &Op| entries.iter().any(|entry| op.symbol().is_ok_and(|name| name == entry.executable));
-    executable.parent()?.children_named(executable.name()).iter().all(is_decided).then_some(())?;
+    let all = executable.parent()?.children_named(executable.name());
+    (entries.len() >= all.len() && all.iter().all(is_decided)).then_some(())?;
 
     let on_npu = |entry: &&Entry| matches!(entry.placement, Placement::Npu);
     let calls = |entry: &Entry| entry.calls.max(1);

@@ -16,10 +16,18 @@ use crate::mlir::{Attr, Op, Value};
 pub const LOAD: &str = "iree_tensor_ext.dispatch.tensor.load";
 pub const STORE: &str = "iree_tensor_ext.dispatch.tensor.store";
 
+/// A core's 16 KiB of program memory hold fewer, and the code generator would take long to find that out.
+const MAX_OPERATIONS: usize = 2048;
+
 /// The error's message says what keeps the dispatch off the NPU.
 pub fn read_dispatch<'c>(function: Op<'c>) -> Result<Dispatch> {
+    let ops = function.body()?.ops();
+    let operations: usize = ops.iter().map(|op| op.children().len().saturating_sub(1)).sum();
+    if operations > MAX_OPERATIONS {
+        refuse!(function, "its bodies have {operations} operations, more than the limit of {MAX_OPERATIONS}");
+    }
     let mut reader = Reader::default();
-    for op in function.body()?.ops() {
+    for op in ops {
         match op.name() {
             STORE => reader.store(op)?,
             "func.return" => {}

@@ -12,6 +12,7 @@ mod route;
 mod switches;
 mod verify;
 
+use aie_arch::WORD_BYTES;
 pub use assign::assign_resources;
 pub use design::Design;
 pub use emit::emit;
@@ -21,4 +22,3 @@ pub use verify::verify;
 
 /// Every buffer of a core starts on this boundary, which suits the vectors of both chips.
 const VECTOR_BYTES: u32 = 64;
-const WORD_BYTES: u32 = 4;

@@ -31,14 +31,14 @@ pub struct Facts {
 }
 
 const AIE2: Facts = Facts {
-    vector_bytes: 32,
+    vector_bytes: Chip::Aie2.vector_bytes() as i64,
     vector_class: "w",
     dma_period: 4,
     float_adder: ("bm", 64, 28),
     controls: &[("crRnd", 12), ("crSat", 0), ("crVaddSign", 0)],
 };
 const AIE2P: Facts = Facts {
-    vector_bytes: 64,
+    vector_bytes: Chip::Aie2p.vector_bytes() as i64,
     vector_class: "x",
     dma_period: 2,
     float_adder: ("dm", 256, 60),

@@ -132,7 +132,7 @@ impl Layout {
         if graph.extents.iter().zip(&parallel).any(|(extent, parallel)| !parallel && extent.constant().is_none()) {
             unsupported!("a reduced dimension is dynamic");
         }
-        let work = Work::new(graph, contraction.as_ref(), padded);
+        let work = Work::new(graph, contraction.as_ref(), padded)?;
         let body_cycles = |stage: &Stage| match &stage.action {
             Action::Compute(body) => aie_codegen::body_cycles(options.device.chip(), body).min(UNSUPPORTED_BODY_CYCLES),
             Action::Fill(_) | Action::Multiply(_) => 0.0,

@@ -7,6 +7,7 @@ mod cost;
 mod geometry;
 mod graph;
 mod layout;
+mod limits;
 mod offload;
 mod options;
 mod plan;
@@ -37,8 +38,11 @@ use crate::graph::{Graph, LoopSet};
 use crate::layout::Layout;
 
 fn analyse(dispatch: &Dispatch, options: &Options) -> Result<(Graph, Option<Contraction>), Unsupported> {
+    limits::check_dispatch(dispatch)?;
     let graph = Graph::of(dispatch)?;
-    Ok(match graph.as_contraction(options.precision) {
+    let contraction = graph.as_contraction(options.precision);
+    limits::check_graph(&graph, contraction.is_some())?;
+    Ok(match contraction {
         Some((graph, contraction)) => (graph, Some(contraction)),
         None => (graph, None),
     })

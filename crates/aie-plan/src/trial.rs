@@ -15,7 +15,7 @@ use crate::geometry::Geometry;
 use crate::graph::LoopSet;
 use crate::layout::Layout;
 use crate::search::{Ranked, search};
-use crate::{Options, Plan, analyse, assign_resources, compile_cores, lower, tile};
+use crate::{Options, Plan, analyse, assign_resources, compile_cores, limits, lower, tile};
 
 /// Plans lowered on trial before a dispatch goes to the CPU, those of them that may be compiled, and their core tiles.
 pub const MAX_TRIALS: usize = 128;
@@ -33,6 +33,7 @@ pub struct Placed {
 impl Placed {
     pub fn new(dispatch: &Dispatch, plan: &Plan, options: &Options) -> Result<Placed, Unsupported> {
         let mut design = lower(&tile(dispatch, plan, options)?, options)?;
+        limits::check_launch(&design.sequence)?;
         let stalls = assign_resources(&mut design, options)?;
         aie_array::route(&mut design)?;
         Ok(Placed { design, stalls })

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use aie_ir::body::{Body, IntPredicate, NodeId, Op, Plain, Source};
-use aie_ir::{Element, Scalar};
+use aie_ir::{Element, Scalar, Unsupported, unsupported};
 
 use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet, Role, Value, identity};
+use crate::limits::MAX_MASKED_TERMS;
 
 /// When a stage runs or an operand arrives, relative to the steps of the reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,13 +63,13 @@ pub fn is_costly(op: Op) -> bool {
 
 impl Work {
     /// `padded` holds the loops that run past their extents, over zeros.
-    pub fn new(graph: &Graph, contraction: Option<&Contraction>, padded: &LoopSet) -> Work {
+    pub fn new(graph: &Graph, contraction: Option<&Contraction>, padded: &LoopSet) -> Result<Work, Unsupported> {
         let mut work = Work { graph: graph.clone(), stages: Vec::new(), used: Vec::new(), sides: BTreeMap::new() };
         let mut kept = BTreeMap::new();
         work.reduce_into_outputs();
         match contraction {
-            Some(contraction) => work.add_product(contraction, padded),
-            None => work.add_reductions(padded, &mut kept),
+            Some(contraction) => work.add_product(contraction, padded)?,
+            None => work.add_reductions(padded, &mut kept)?,
         }
         let mut by_loops: BTreeMap<LoopSet, Vec<(usize, NodeId)>> = BTreeMap::new();
         for &(value, term) in &work.graph.outputs {
@@ -80,7 +81,7 @@ impl Work {
             work.add_stage(Phase::After, results, &kept);
         }
         work.classify();
-        work
+        Ok(work)
     }
 
     /// Whether any value of a stage varies with a loop.
@@ -109,7 +110,7 @@ impl Work {
         self.stages.push(Stage { phase: Phase::Before, inputs: Vec::new(), outputs: vec![value], action });
     }
 
-    fn add_product(&mut self, contraction: &Contraction, padded: &LoopSet) {
+    fn add_product(&mut self, contraction: &Contraction, padded: &LoopSet) -> Result<(), Unsupported> {
         let reduction = self.graph.reductions[0].clone();
         self.add_fill(reduction.result, reduction.start);
         let mut factors = contraction.factors;
@@ -118,7 +119,7 @@ impl Work {
             let live: Vec<usize> = (0..2).filter(|&side| !self.vanishes(factors[side], index)).collect();
             let spared = usize::from(!contraction.sum.is_float());
             for &side in live.iter().skip(spared) {
-                factors[side] = self.masked(factors[side], index, Scalar::zero(contraction.types[side].element));
+                factors[side] = self.masked(factors[side], index, Scalar::zero(contraction.types[side].element))?;
             }
         }
         let mut inputs = Vec::new();
@@ -132,9 +133,10 @@ impl Work {
         }
         let action = Action::Multiply(contraction.product().body());
         self.stages.push(Stage { phase: Phase::During, inputs, outputs: vec![reduction.result], action });
+        Ok(())
     }
 
-    fn add_reductions(&mut self, padded: &LoopSet, kept: &mut BTreeMap<NodeId, usize>) {
+    fn add_reductions(&mut self, padded: &LoopSet, kept: &mut BTreeMap<NodeId, usize>) -> Result<(), Unsupported> {
         let reductions = self.graph.reductions.clone();
         for reduction in &reductions {
             self.add_fill(reduction.result, reduction.start);
@@ -155,13 +157,14 @@ impl Work {
             let mut term = reduction.term;
             for &index in reduction.over.intersection(padded) {
                 if neutral.bits != 0 || !self.vanishes(term, index) {
-                    term = self.masked(term, index, neutral);
+                    term = self.masked(term, index, neutral)?;
                 }
             }
             let running = self.graph.terms.add(element, Source::Argument(reduction.result));
             let combined = self.graph.terms.apply(element, Op::Plain(reduction.op), &[running, term]);
             self.add_stage(Phase::During, &[(reduction.result, combined)], kept);
         }
+        Ok(())
     }
 
     /// Whether the term is zero where loop `index` is in its padding.
@@ -189,8 +192,14 @@ impl Work {
     }
 
     /// The term within the extent of loop `index`, and `otherwise` in its padding.
-    fn masked(&mut self, term: NodeId, index: usize, otherwise: Scalar) -> NodeId {
+    fn masked(&mut self, term: NodeId, index: usize, otherwise: Scalar) -> Result<NodeId, Unsupported> {
         let extent = self.graph.extents[index].constant().unwrap_or(0);
+        if extent > MAX_MASKED_TERMS {
+            let limit = MAX_MASKED_TERMS.ilog2();
+            unsupported!(
+                "a reduction of {extent} terms needs a mask for its last step, and the limit for that is 2^{limit}"
+            );
+        }
         let ones = Value::along(index, (0..extent).map(|_| 1));
         // Several reductions share a mask; the two factors of a single one each need their own.
         let known = self.graph.values.iter().position(|value| *value == ones);
@@ -203,7 +212,7 @@ impl Work {
         let terms = &mut self.graph.terms;
         let (zero, otherwise_term) = (terms.constant(Scalar::zero(Element::I32)), terms.constant(otherwise));
         let inside = terms.apply(Element::I1, Op::CompareInt(IntPredicate::Ne), &[mask, zero]);
-        terms.apply(otherwise.element, Op::Plain(Plain::Select), &[inside, term, otherwise_term])
+        Ok(terms.apply(otherwise.element, Op::Plain(Plain::Select), &[inside, term, otherwise_term]))
     }
 
     fn add_temporary(&mut self, phase: Phase, term: NodeId, kept: &BTreeMap<NodeId, usize>) -> usize {

@@ -171,7 +171,10 @@ impl Spiller<'_> {
                     [Operand::Part { variable: carrier, first, lanes: count }, Operand::Fixed(stack), offset.into()];
                 let cell = victim.index() as u32 * 16 + u32::from(first / widest);
                 let touch = Touch { cell: Some(cell), ..Touch::anywhere(STACK_REGION) };
-                ops.push(self.routine.select(mnemonic, Some(Addressing::Indexed), &operands, Some(touch))?);
+                let Ok(op) = self.routine.select(mnemonic, Some(Addressing::Indexed), &operands, Some(touch)) else {
+                    unsupported!("the body is too long: it spills {} bytes, more than `{mnemonic}` reaches", -offset);
+                };
+                ops.push(op);
             }
             first += count;
         }
