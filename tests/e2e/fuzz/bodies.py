@@ -5,7 +5,7 @@ from .operands import ELEMENTS, source
 
 FLOAT_STEPS = {"addf": 8, "mulf": 6, "subf": 4, "maximumf": 3, "minimumf": 1, "maxnumf": 1, "minnumf": 1, "negf": 1}
 FLOAT_STEPS |= {"cast": 6, "select": 3, "divf": 2, "absf": 1, "exp": 1, "log": 1, "tanh": 1, "erf": 1, "sqrt": 1}
-FLOAT_STEPS |= {"rsqrt": 1, "floor": 0.5, "ceil": 0.5, "round": 0.5, "roundeven": 0.5}
+FLOAT_STEPS |= {"rsqrt": 1, "fma": 1, "powf": 0.7, "floor": 0.5, "ceil": 0.5, "round": 0.5, "roundeven": 0.5}
 INTEGER_STEPS = {"addi": 8, "muli": 5, "subi": 4, "xori": 2, "andi": 1, "ori": 1, "cast": 7, "select": 3, "absi": 1}
 INTEGER_STEPS |= dict.fromkeys(["maxsi", "minsi", "maxui", "minui", "shli", "shrsi", "shrui"], 1)
 INTEGER_STEPS |= dict.fromkeys(["divsi", "divui", "remsi", "remui"], 0.4)
@@ -82,6 +82,11 @@ def _step(generic, choices, loops, earlier):
             return op("math.exp", op("arith.maximumf", op("arith.minimumf", x, 4), -40))
         case "log" | "sqrt" | "rsqrt":
             return op(f"math.{name}", positive(x))
+        case "fma":
+            return op("math.fma", x, partner(), partner("addend"))
+        case "powf":
+            base = op("arith.minimumf", positive(x), 8)
+            return op("math.powf", base, choices.pick("exponent", [2, 3, -1, 0.5, 1.7]))
         case "divf":
             return op("arith.divf", x, positive(partner()))
         case "shli" | "shrsi" | "shrui":

@@ -300,6 +300,7 @@ def generate(seed, number, fixed=None):
     while not runs or (len(runs) == 1 and runs[0].sizes):
         function = Function(f"case{number}", zlib.crc32(choices.seed.encode()), own["precision"], coarse)
         function.has_specials = choices.chance("infinities", 0.08)
+        function.hides_offsets = choices.chance("run-time offsets", 0.3)
         with np.errstate(all="ignore"):
             for at, result in enumerate(getattr(Writer(function, len(runs)), kind)(choices / kind)):
                 deliver(function, choices / f"result{at}", result)

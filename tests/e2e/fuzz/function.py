@@ -58,6 +58,8 @@ class Function:
         self.has_narrow_sum = False
         # Whether large inputs hold an infinity and a NaN, which must not reach results that do not depend on them.
         self.has_specials = False
+        # Whether the offsets of slices are known only at run time.
+        self.hides_offsets = False
 
     def fresh(self):
         self.count += 1
@@ -113,8 +115,12 @@ class Function:
         name = self.emit(f"linalg.fill ins({scalar} : {element}) outs({empty.name} : {empty.type}) -> {empty.type}")
         return Value(name, Numbers.exactly(element, np.full(empty.numbers.value.shape, value)), extents)
 
+    def _opaque(self, number):
+        return self.emit(f"util.optimization_barrier {self.emit(f'arith.constant {number} : index')} : index")
+
     def _window(self, extents, offsets, strides):
-        text = f"[{listed(offsets)}] [{listed([self.size(x) for x in extents])}] [{listed(strides)}]"
+        shown = [self._opaque(x) if x and self.hides_offsets else x for x in offsets]
+        text = f"[{listed(shown)}] [{listed([self.size(x) for x in extents])}] [{listed(strides)}]"
         return text, tuple(
             slice(o, o + (x.size - 1) * s + 1, s) for x, o, s in zip(extents, offsets, strides, strict=True)
         )
@@ -155,6 +161,15 @@ class Function:
         types = f"{x.type} into {tensor_type(extents, x.element)}"
         name = self.emit(f"tensor.expand_shape {x.name} {groups} output_shape {shape} : {types}")
         return Value(name, x.numbers.moved(lambda x: x.reshape(shape)), extents)
+
+    def packed(self, x, tiles):
+        """A matrix in tiles, which divide its extents."""
+        shape = [extent.size // tile for extent, tile in zip(x.extents, tiles, strict=True)] + tiles
+        empty = self.empty([*map(Extent, shape)], x.element)
+        layout = f"inner_dims_pos = [0, 1] inner_tiles = {tiles}"
+        name = self.emit(f"linalg.pack {x.name} {layout} into {empty.name} : {x.type} -> {empty.type}")
+        split = [shape[0], tiles[0], shape[1], tiles[1]]
+        return Value(name, x.numbers.moved(lambda x: x.reshape(split).transpose(0, 2, 1, 3)), empty.extents)
 
     def named(self, op, inputs, result_of):
         """A named op on `inputs`, with the output and the numbers of the generic that would compute the same."""

@@ -87,12 +87,6 @@ def _verdict(case, dispatches, runs):
     return verdict
 
 
-def _excuse(case):
-    if case.runs[0].has_narrow_sum:
-        return ", and rounds every partial sum of a narrow float"
-    return ", and flushes half-precision denormals" if re.search(r"[ x<]f16", case.text()) else ""
-
-
 def judge(tools, cases, confirm=True):
     """A verdict for each of `cases`, which have the same flags. Without `confirm`, NumPy is the only reference."""
 
@@ -104,7 +98,9 @@ def judge(tools, cases, confirm=True):
         return [(dispatches, runs) for runs in _run(tools, module, cases)]
 
     def on_cpu(cases):
-        return _run(tools, tools.compile_for_cpu("".join(case.text() for case in cases), cases[0].flags), cases)
+        # llvm-cpu often fails to link `fminf`. The two kinds of minimum differ only on NaNs, which are not compared.
+        text = re.sub(r"(min|max)numf", r"\1imumf", "".join(case.text() for case in cases))
+        return _run(tools, tools.compile_for_cpu(text, cases[0].flags), cases)
 
     references = _by_halves(cases, on_cpu) if confirm else [None] * len(cases)
     verdicts = []
@@ -118,6 +114,7 @@ def judge(tools, cases, confirm=True):
             if problem := next(filter(None, map(_difference, case.runs, reference)), None):
                 verdict.unconfirmed = f"llvm-cpu too: {problem}"
         elif reference and (problem := next(filter(None, map(_difference, case.runs, outcome[1], reference)), None)):
-            verdict.unconfirmed = f"llvm-cpu differs{_excuse(case)}: {problem}"
+            cause = "rounds each partial sum of a narrow float" if case.runs[0].has_narrow_sum else "differs from both"
+            verdict.unconfirmed = f"llvm-cpu {cause}\n{problem}"
         verdicts.append(verdict)
     return verdicts

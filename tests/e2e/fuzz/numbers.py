@@ -88,6 +88,7 @@ ROUNDED = {
 APPROXIMATED = {
     "math.exp": np.exp,
     "math.log": np.log,
+    "math.powf": np.power,
     "math.tanh": np.tanh,
     "math.erf": np.vectorize(math.erf, otypes="d"),
     "math.sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
@@ -133,6 +134,8 @@ def apply(op, element, *operands):
         condition, a, b = operands
         error = np.where(condition.error > 0, np.inf, np.where(condition.value, a.error, b.error))
         return Numbers(element, np.where(condition.value, a.value, b.value), error)
+    if op == "math.fma":
+        return apply("arith.addf", element, apply("arith.mulf", element, *operands[:2]), operands[2])
     if op in SIGNED or op in UNSIGNED:
         value = (
             SIGNED[op](*(x.value for x in operands)) if op in SIGNED else UNSIGNED[op](*map(Numbers.unsigned, operands))

@@ -2,7 +2,8 @@
 
 import math
 
-from .function import Extent
+from .function import Extent, Generic
+from .numbers import is_float
 
 ELEMENTS = {"f32": 8, "i32": 4, "i8": 5, "bf16": 5, "i16": 2, "f16": 2, "i64": 1}
 LARGEST_CONSTANT = 2048
@@ -36,8 +37,19 @@ def source(function, choices, extents, element):
     return function.argument(extents, element)
 
 
+def _added_in_place(function, choices, term):
+    shape, offsets, strides = _surroundings(choices, term.extents)
+    whole = function.argument(shape, term.element)
+    generic = Generic(function, term.extents)
+    operands = generic.read(function.sliced(whole, term.extents, offsets, strides)), generic.read(term)
+    [total] = generic.store(
+        term.extents, generic.op("arith.addf" if is_float(term.element) else "arith.addi", *operands)
+    )
+    return function.inserted(total, whole, offsets, strides)
+
+
 def deliver(function, choices, result):
-    way = choices.pick("sink", {"result": 30, "slice": 4, "border": 1, "reshape": 1})
+    way = choices.pick("sink", {"result": 30, "slice": 4, "border": 1, "reshape": 1, "pack": 2, "update": 2})
     is_static = not any(x.dynamic for x in result.extents)
     if way in ("slice", "border") and result.extents:
         shape, offsets, strides = _surroundings(choices, result.extents)
@@ -47,4 +59,9 @@ def deliver(function, choices, result):
             result = function.inserted(result, function.argument(shape, result.element), offsets, strides)
     elif way == "reshape" and is_static and len(result.extents) > 1:
         result = function.flattened(result)
+    elif way == "pack" and is_static and len(result.extents) == 2:
+        tiles = [math.gcd(x.size, choices.pick(f"tile{dim}", [8, 4, 16, 6])) for dim, x in enumerate(result.extents)]
+        result = function.packed(result, tiles)
+    elif way == "update" and result.extents and result.element != "i1":
+        result = _added_in_place(function, choices, result)
     function.results.append(result)

@@ -19,8 +19,12 @@ COMPILER = harness.IREE / "compiler/_mlir_libs/iree-compile"
 # A child that takes more processor time has hung. One that waits ten times as long has too.
 CPU_SECONDS = 60
 QUICK = ["--mlir-disable-threading", "--iree-llvmcpu-link-ukernel-bitcode=false", "--iree-llvmcpu-debug-symbols=false"]
-# Scalar code compiles fastest.
-REFERENCE = ["--iree-llvmcpu-target-vector-width-in-bytes=8", "--iree-llvmcpu-disable-vector-peeling", "--verify=false"]
+# Nearly scalar code on one thread compiles fastest. The host's own f16 conversions keep denormals.
+REFERENCE = [
+    f"--iree-llvmcpu-{x}"
+    for x in ("target-vector-width-in-bytes=8", "disable-vector-peeling", "disable-distribution", "target-cpu=host")
+]
+REFERENCE += ["--verify=false", "--iree-hal-memoization=false", "--iree-hal-indirect-command-buffers=false"]
 
 
 class Failure(Exception):
@@ -59,7 +63,9 @@ class Tools:
         return done.stdout
 
     def compile_for_cpu(self, text, flags, options=REFERENCE):
-        return self._compile(text, [*harness.LLVM_CPU, *options, *(flag for flag in flags if "amdaie" not in flag)])
+        return self._compile(
+            text, ["--iree-hal-target-backends=llvm-cpu", *options, *(flag for flag in flags if "amdaie" not in flag)]
+        )
 
     def compile(self, text, flags):
         """The module, and the report's dispatches."""
@@ -70,7 +76,7 @@ class Tools:
     def refusal_by_cpu(self, text, flags):
         """Why the NPU does not take a program that llvm-cpu cannot compile, with the plugin or without."""
         try:
-            self.compile_for_cpu(text, flags, options=())
+            self.compile_for_cpu(text, flags, options=["--iree-llvmcpu-target-cpu=generic"])
         except Failure:
             try:
                 self.compile(text, [*flags, "--iree-amdaie-cpu-fallback=false"])
