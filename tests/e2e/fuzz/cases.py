@@ -14,6 +14,8 @@ from .operands import ELEMENTS, deliver, source
 
 # This many cases in a row have the same flags, so that one module holds them.
 GROUP = 10
+# The multiply-adds of a case whose types the cores multiply directly.
+FAST_PRODUCTS = 4_000_000
 
 # The types of a contraction's two factors and its sum.
 PRODUCTS = {("i8", "i8", "i32"): 10, ("bf16", "bf16", "f32"): 10, ("f32", "f32", "f32"): 6, ("i16", "i16", "i32"): 2}
@@ -54,7 +56,7 @@ def settings(choices):
 
 def products_budget(types):
     """The multiply-adds of a case. Wide factors take many instructions for each."""
-    return 4_000_000 if types[0] == types[1] in ("i8", "i16", "bf16") and types[2] != "i64" else 500_000
+    return FAST_PRODUCTS if types[0] == types[1] in ("i8", "i16", "bf16") and types[2] != "i64" else 500_000
 
 
 class Writer:
@@ -63,15 +65,17 @@ class Writer:
     def __init__(self, function, run):
         self.function, self.run = function, run
 
-    def extents(self, choices, names, budget, large="", dynamic=""):
+    def extents(self, choices, names, budget, large, dynamic, may_be_huge=False):
         """An extent for each letter, with a product up to `budget`. Those in `large` carry most of the work."""
-        scale = choices.pick("scale", {"small": 5, "medium": 4, "long": 1})
-        longest = choices.pick("longest", large) if large and scale == "long" else None
+        # Only a huge product overfills the memory tiles, and makes the planner choose what stays in them.
+        scale = choices.pick("scale", {"small": 5, "medium": 4, "long": 1, "huge": 1.5 * may_be_huge})
+        budget *= 30 if scale == "huge" else 1
+        longest = choices.pick("longest", large) if large and scale in ("long", "huge") else None
         open_ended = choices.chance("dynamic", 0.15)
         sizes, is_dynamic = {}, {}
         for name in names:
             own = choices / name
-            most = 5000 if name == longest else 6 if name not in large else 300 if scale == "medium" else 72
+            most = 5000 if name == longest else 6 if name not in large else {"medium": 300, "huge": 1200}.get(scale, 72)
             step = own.pick("multiple", {1: 5, 4: 1, 8: 1, 16: 2, 32: 1, 64: 1}) if name in large else 1
             most = 4 if own.chance("tiny", 0.08) else most
             sizes[name] = step * own.number("size", 1, max(most // step, 1))
@@ -123,7 +127,9 @@ class Writer:
         form, types = choices.pick("form", forms), choices.pick("types", PRODUCTS)
         names = sorted(set(form) - {","}, key=lambda name: (name in "Kk", "bcMNmnKk".index(name)))
         budget = 60_000 if len(names) < 3 or form == "bmk,bk,bm" else products_budget(types)
-        extents = self.extents(choices, names, budget, [x for x in names if x in "mnk"], "bcMmn")
+        extents = self.extents(
+            choices, names, budget, [x for x in names if x in "mnk"], "bcMmn", budget == FAST_PRODUCTS
+        )
         plain = [[extents[name] for name in part] for part in form.split(",")]
         a, b, result = (choices.shuffled(f"order{at}", part, 0.2) for at, part in enumerate(plain))
         named = {"mk,kn,mn": "matmul", "bmk,bkn,bmn": "batch_matmul", "mk,k,m": "matvec", "k,kn,n": "vecmat"}.get(form)
@@ -141,7 +147,17 @@ class Writer:
         taps = {name: Extent(choices.pick(name, {1: 2, 2: 1, 3: 6, 5: 1})) for name in "yx" if name in names}
         budget = (products_budget(types) // 4 if "f" in form else 100_000) // math.prod(x.size for x in taps.values())
         free = [name for name in names if name not in taps]
-        extents = self.extents(choices, free, budget, [name for name in free if name in "hwcf"], "b") | taps
+        extents = (
+            self.extents(
+                choices,
+                free,
+                budget,
+                [name for name in free if name in "hwcf"],
+                "b",
+                "f" in form and products_budget(types) == FAST_PRODUCTS,
+            )
+            | taps
+        )
         for name in {"h", "w"} & set(names):
             extents[name] = Extent(extents[name].size if not extents[name].dynamic else 5)
         stride, dilation = choices.pick("stride", {1: 6, 2: 3, 3: 0.5}), choices.pick("dilation", {1: 6, 2: 1})
