@@ -133,6 +133,11 @@ impl CoreCost {
         if self.overlaps_feed { self.compute.max(self.feed()) } else { self.compute + self.feed() }
     }
 
+    /// The cycles of a launch in which the core does not wait.
+    pub fn busy(&self, geometry: Geometry) -> f64 {
+        geometry.executions(geometry.plan.tile_level()) * (geometry.steps() as f64 * self.compute + self.finish)
+    }
+
     /// For a whole launch.
     pub fn total(&self, geometry: Geometry) -> f64 {
         let busy = geometry.steps() as f64 * self.step() + self.finish;

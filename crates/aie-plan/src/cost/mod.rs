@@ -21,8 +21,9 @@ use crate::{Options, TilePipeline};
 
 /// The host's time for a staged byte, in the array's cycles. It is not part of a launch's modelled time.
 const STAGED_BYTE_PENALTY: f64 = 1.0;
-/// Of two plans that are about as fast, the one with less traffic loses less where DRAM is slower or has other users.
-const DRAM_WEIGHT: f64 = 0.1;
+/// Of two plans that are about as fast, the one that keeps DRAM and the cores less busy is better: it loses less on a
+/// machine of another balance, or when DRAM has other users.
+const BUSY_WEIGHT: f64 = 0.1;
 
 pub struct Cost<'a> {
     geometry: Geometry<'a>,
@@ -102,7 +103,7 @@ impl<'a> Cost<'a> {
     /// What plans are compared by, given this one's cycles.
     pub fn rank(&self, cycles: f64, options: &Options) -> f64 {
         let [_, (_, dram), ..] = self.loads();
-        cycles + DRAM_WEIGHT * dram + overhead(self.geometry, options)
+        cycles + BUSY_WEIGHT * (dram + self.core.busy(self.geometry)) + overhead(self.geometry, options)
     }
 
     /// The modelled cycles of a launch.
