@@ -2,6 +2,9 @@
 //!
 //! A DMA takes one half of a bank in one cycle of four. It has slack, so it never slows down, and it yields three
 //! collisions of four. A core that takes the whole bank in every cycle leaves it no gap, and so loses all of them.
+//!
+//! A core runs ahead of the DMAs. For the part of a burst that it has run through already, it pays afterwards, by how
+//! it used that bank in its last turn.
 
 use aie_arch::TileKind;
 
@@ -17,15 +20,32 @@ const NARROW_ACCESS: u32 = 1;
 const WIDE_ACCESS: u32 = 2;
 const BACK_TO_BACK_ACCESS: u32 = 8;
 
-/// Until when a DMA uses each bank of one tile.
+/// What the DMAs and the core of one tile do in its banks.
 #[derive(Default)]
-pub struct Banks([u64; BANKS]);
+pub struct Banks {
+    busy_until: [u64; BANKS],
+    /// For each cycle of the core's last turn, the shares of a stall that a DMA in the bank would have cost it.
+    exposure: [f64; BANKS],
+    /// Shares of a stall that the core has not yet paid.
+    pub debt: u32,
+}
 
 impl Banks {
-    /// Adds a burst of `cycles`. A core that is ahead has run through it already, so it is charged from `from` on.
-    pub fn occupy(&mut self, offset: usize, from: u64, cycles: u64) {
-        let busy_until = &mut self.0[offset / BANK_BYTES];
-        *busy_until = (*busy_until).clamp(from, from + TURN_CYCLES) + cycles;
+    /// Adds a burst of `cycles` from `now` on, while the core has reached `core_cycle`.
+    pub fn occupy(&mut self, offset: usize, now: u64, cycles: u64, core_cycle: u64) {
+        let (bank, from) = (offset / BANK_BYTES, core_cycle.max(now));
+        let past = cycles.min(from - now);
+        self.debt += (past as f64 * self.exposure[bank]).round() as u32;
+        if past < cycles {
+            self.busy_until[bank] = self.busy_until[bank].clamp(from, from + TURN_CYCLES) + cycles - past;
+        }
+    }
+
+    /// Notes a turn of `cycles`, in which the core saw this tile's memory through `window`.
+    pub fn end_turn(&mut self, turn: &Contention, window: usize, cycles: u64) {
+        self.debt = turn.debt;
+        self.exposure =
+            std::array::from_fn(|bank| f64::from(turn.shares[window * BANKS + bank]) / cycles.max(1) as f64);
     }
 }
 
@@ -33,32 +53,35 @@ impl Banks {
 pub struct Contention {
     busy_until: [u64; 4 * BANKS],
     last_access: [u64; 4 * BANKS],
-    /// Shares of a stall that are not yet paid.
-    pub debt: u32,
+    /// What all its accesses to each would cost, were a DMA always there.
+    shares: [u32; 4 * BANKS],
+    debt: u32,
 }
 
 impl Contention {
     pub fn new(debt: u32) -> Contention {
-        Contention { busy_until: [0; 4 * BANKS], last_access: [0; 4 * BANKS], debt }
+        Contention { busy_until: [0; 4 * BANKS], last_access: [0; 4 * BANKS], shares: [0; 4 * BANKS], debt }
     }
 
     pub fn watch(&mut self, window: usize, banks: &Banks) {
-        self.busy_until[window * BANKS..][..BANKS].copy_from_slice(&banks.0);
+        self.busy_until[window * BANKS..][..BANKS].copy_from_slice(&banks.busy_until);
     }
 
     /// The stalls of an access at `offset` from the start of the first window.
     #[inline(always)]
     pub fn stalls(&mut self, offset: usize, size: usize, cycle: u64) -> u32 {
         let bank = offset / BANK_BYTES % (4 * BANKS);
-        if cycle >= self.busy_until[bank] {
-            return 0;
-        }
         let follows_another = cycle <= std::mem::replace(&mut self.last_access[bank], cycle) + 1;
-        self.debt += match size {
+        let share = match size {
             ..=HALF_BANK_BYTES => NARROW_ACCESS,
             _ if follows_another => BACK_TO_BACK_ACCESS,
             _ => WIDE_ACCESS,
         };
+        self.shares[bank] += share;
+        self.debt += if cycle < self.busy_until[bank] { share } else { 0 };
+        if self.debt < STALL {
+            return 0;
+        }
         let stalls = self.debt / STALL;
         self.debt %= STALL;
         self.last_access[bank] += u64::from(stalls);

@@ -39,7 +39,7 @@ impl Array {
 impl<'a, 'b, 'c> CoreBus<'a, 'b, 'c> {
     pub fn new(array: &'a mut Array, host: &'a mut Host<'b, 'c>, tile: Tile) -> Self {
         let mut windows = [None; 4];
-        let mut contention = Contention::new(array.slot(tile).stall_debt);
+        let mut contention = Contention::new(array.slot(tile).banks.debt);
         for (index, side) in Neighbour::OF_CORE.into_iter().enumerate() {
             if let Some(owner) = array.core_neighbour(tile, side) {
                 windows[index] = Some(array.memory.range(owner).start);

@@ -28,8 +28,6 @@ pub struct CoreSlot {
     /// When its present stretch of work began.
     working_since: Option<u64>,
     pub banks: Banks,
-    /// What is left of [`super::banks::Contention::debt`] from the last turn.
-    pub stall_debt: u32,
     /// What the neighbour has sent over the cascade, each with the time at which it arrives.
     pub cascade: VecDeque<(u64, [u8; 64])>,
 }
@@ -104,7 +102,7 @@ impl Array {
         let slot = self.slot(tile);
         slot.is_running = runs;
         if in_reset {
-            (slot.is_done, slot.wait) = (false, None);
+            (slot.is_done, slot.wait, slot.banks.debt) = (false, None, 0);
         }
         if runs {
             self.publish(writer, Point::Control(tile));
@@ -121,8 +119,8 @@ impl Array {
     pub(super) fn occupy_bank(&mut self, at: ChannelAt, byte: usize, cycles: u64) {
         let (now, offset) = (self.now(), byte - self.memory.range(at.tile).start);
         let slot = self.slot(at.tile);
-        let from = slot.core.as_ref().map_or(now, |core| core.cycle().max(now));
-        slot.banks.occupy(offset, from, cycles);
+        let core_cycle = slot.core.as_ref().map_or(now, |core| core.cycle());
+        slot.banks.occupy(offset, now, cycles, core_cycle);
     }
 
     /// Notes each stack that has grown into memory that a DMA has used in this launch.
@@ -152,16 +150,17 @@ impl Array {
         }
         slot.in_turn = true;
         let since = *slot.working_since.get_or_insert(core.cycle());
-        let mut bus = CoreBus::new(self, host, tile);
+        let (start, mut bus) = (core.cycle(), CoreBus::new(self, host, tile));
         let stop = core.run(&mut bus, now + TURN_CYCLES);
-        let (retry_at, debt) = (bus.retry_at, bus.contention.debt);
+        let CoreBus { retry_at, contention, .. } = bus;
         let cycle = core.cycle();
         for violation in core.take_violations() {
             let place = format_args!("{agent} at {:#x}", violation.pc);
             self.findings.add(Rule::Core(violation.rule), place, violation.message);
         }
         let slot = self.slot(tile);
-        (slot.core, slot.in_turn, slot.wait, slot.stall_debt) = (Some(core), false, None, debt);
+        (slot.core, slot.in_turn, slot.wait) = (Some(core), false, None);
+        slot.banks.end_turn(&contention, Neighbour::OF_CORE.len() - 1, cycle - start);
         let next_turn = match stop.map_err(|fault| fault.to_string())? {
             Stop::Limit => Some(cycle),
             Stop::Blocked(wait) => {

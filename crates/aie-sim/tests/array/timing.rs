@@ -126,6 +126,39 @@ fn a_dma_stalls_a_core_only_in_its_own_bank() {
     assert!((45.0..70.0).contains(&stalls(&dense, 0x2400)), "a loop with no gaps loses about one cycle in four");
 }
 
+/// A core's stalls for each 1024 words that a DMA brings, while it reads the other slot of the two in every cycle.
+fn ping_pong_stalls(second_slot: u32) -> f64 {
+    const TILES: u32 = 16;
+    let mut script = Script::to_dma_of(CORE);
+    for (id, address) in [(0, 0), (1, second_slot)] {
+        let next = Some(DescriptorId(1 - id));
+        script.descriptor(CORE, id, Descriptor { next, ..guarded(linear(address.into(), 1024), 0, 1) });
+    }
+    let (idle, read) = ("nop\n".repeat(7), "vldb wl0, [p0], #0\n");
+    let tile = |address: u32| {
+        format!(
+            "movxm p0, #{}\nmovxm r2, #150\nacq #49, r0\n{idle}.p2align 4\n\
+             slot{address}: add r2, r2, #-1; {read}jnz r2, #slot{address}; {}{idle}rel #48, r1\n{idle}",
+            0x70000 + address,
+            read.repeat(6)
+        )
+    };
+    let (first, second) = (tile(0), tile(second_slot));
+    script.assembled(CORE, &format!("movxm r0, #-1\nmovxm r1, #1\n.p2align 4\ntop: {first}{second}j #top\n{idle}"));
+    script.lock(CORE, 0, 2).push(CORE, RECEIVE, 0, 1).input(linear(0, 1024 * TILES)).wait(SHIM, SEND);
+    let (_, run) = script.run(Options::default(), &counting(1024 * TILES), 0).unwrap();
+    run.cores[0].bank_stalls as f64 / f64::from(TILES - 2)
+}
+
+/// Phoenix records no conflict at all when the two work in different banks, and the manual has them only within a cycle.
+#[test]
+fn a_dma_that_has_left_a_bank_no_longer_stalls_a_core_there() {
+    let [together, apart] = [0x2000, 0x8000].map(ping_pong_stalls);
+    println!("stalls a tile: {together} with both slots in one bank, {apart} in two");
+    assert!((220.0..290.0).contains(&together), "one cycle in four of the 1024 that the DMA takes");
+    assert_eq!(apart, 0.0);
+}
+
 #[test]
 fn jitter_changes_times_and_a_seed_repeats_them() {
     let script = crate::dma::double_buffer().input(linear(0, 1000)).output(1000).clone();
