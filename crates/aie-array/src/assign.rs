@@ -6,12 +6,12 @@ use aie_arch::{Bytes, Channel, DescriptorId, Direction, LockId, Tile, TileKind};
 use aie_ir::program::{Compute, Step};
 use aie_ir::{Unsupported, unsupported};
 
-use crate::banks::{Occupant, Placement, Problem};
+use crate::banks::{Occupant, Placement, Problem, Usage};
 use crate::design::{BufferRef, Core, Design};
 use crate::{VECTOR_BYTES, WORD_BYTES, verify};
 
-/// For a contraction, its multiply loop's cycles and its accesses: to each of its operands, then to scratch memory.
-pub type ProductLoad<'a> = &'a dyn Fn(&Compute<BufferRef>) -> Option<(f64, [f64; 4])>;
+/// How a contraction's multiply loop uses memory.
+pub type ProductLoad<'a> = &'a dyn Fn(&Compute<BufferRef>) -> Option<Usage>;
 
 /// Gives the stalls that a core is expected to meet in one pass of its program, where its buffers share banks.
 pub fn assign_resources(design: &mut Design, load: ProductLoad) -> Result<f64, Unsupported> {
@@ -83,17 +83,15 @@ fn bank_problem(design: &Design, tile: Tile, buffers: &[usize], load: ProductLoa
             points(&own.map(|(own, _)| *own).collect::<Vec<_>>()) * access.element.bytes() as f64
                 / f64::from(chip.vector_bytes())
         };
-        let mut counts: Vec<f64> = compute.operands().map(vectors).collect();
-        let mut cycles = 4.0 * counts.iter().sum::<f64>();
-        if let Some((own_cycles, accesses)) = load(compute) {
-            (cycles, counts) = (own_cycles, accesses.to_vec());
-        }
+        let usage = load(compute).unwrap_or_else(|| {
+            let accesses: Vec<f64> = compute.operands().map(vectors).collect();
+            Usage { cycles: 4.0 * accesses.iter().sum::<f64>(), accesses, alternates: false }
+        });
         let used = compute.operands().map(|access| access.buffer).chain(core.map(|core| core.scratch));
-        let occupants = used.filter_map(|buffer| buffers.iter().position(|&own| own == buffer.0));
-        let accesses: Vec<_> = occupants.zip(counts).map(|(occupant, count)| (occupant, count * executions)).collect();
-        statements.push((cycles * executions, accesses));
+        let occupants: Vec<_> = used.filter_map(|buffer| buffers.iter().position(|&own| own == buffer.0)).collect();
+        statements.extend((usage.cycles > 0.0).then_some((usage, executions, occupants)));
     }
-    let busy: f64 = statements.iter().map(|(cycles, _)| cycles).sum();
+    let busy: f64 = statements.iter().map(|(usage, executions, _)| usage.cycles * executions).sum();
     let occupant = |&index: &usize| {
         let buffer = &design.buffers[index];
         let turns: f64 = leaves
@@ -105,10 +103,9 @@ fn bank_problem(design: &Design, tile: Tile, buffers: &[usize], load: ProductLoa
         Occupant { bytes: buffer.bytes.0, slots: buffer.slots, turns, dma_duty: (cycles / busy.max(1.0)).min(1.0) }
     };
     let mut problem = Problem::new(buffers.iter().map(occupant).collect());
-    statements
-        .iter()
-        .filter(|(cycles, _)| *cycles > 0.0)
-        .for_each(|(cycles, accesses)| problem.add_statement(*cycles, accesses));
+    for (usage, executions, occupants) in &statements {
+        problem.add_statement(usage, *executions, occupants);
+    }
     problem
 }
 

@@ -34,6 +34,16 @@ pub struct Problem {
     weights: Vec<Vec<f64>>,
 }
 
+/// How a statement uses memory.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub cycles: f64,
+    /// To each of its operands, then to scratch memory.
+    pub accesses: Vec<f64>,
+    /// Whether it never accesses its first two operands in one cycle.
+    pub alternates: bool,
+}
+
 #[derive(Default)]
 pub struct Placement {
     /// For every slot of every occupant, in order.
@@ -61,12 +71,13 @@ impl Problem {
         Problem { occupants, weights: vec![vec![0.0; slots.len()]; slots.len()], slots }
     }
 
-    /// Adds a statement that takes `cycles` in all, and makes so many accesses to each of some occupants.
-    pub fn add_statement(&mut self, cycles: f64, accesses: &[(usize, f64)]) {
+    /// Adds a statement that runs `executions` times, on these occupants.
+    pub fn add_statement(&mut self, usage: &Usage, executions: f64, used: &[usize]) {
         let rate = |occupant: usize| {
-            let count: f64 = accesses.iter().filter(|(own, _)| *own == occupant).map(|(_, count)| count).sum();
-            (count / cycles).min(1.0)
+            let accesses = used.iter().zip(&usage.accesses).filter(|(own, _)| **own == occupant);
+            (accesses.map(|(_, count)| count).sum::<f64>() / usage.cycles).min(1.0)
         };
+        let (cycles, apart) = (usage.cycles * executions, used.get(..2).filter(|_| usage.alternates));
         for (a, &(first, first_slot, _)) in self.slots.iter().enumerate() {
             for (b, &(second, second_slot, _)) in self.slots.iter().enumerate().filter(|&(b, _)| b != a) {
                 let (own, other) = (self.occupants[first], self.occupants[second]);
@@ -76,8 +87,9 @@ impl Problem {
                 let dma = other.dma_duty * (1.0 - held) / f64::from(other.slots.max(2) - 1);
                 let dma_stalls = DMA_STALLS[0] + (DMA_STALLS[1] - DMA_STALLS[0]) * rate(first).powi(2);
                 // Each pair of the core's own accesses is counted from both sides.
-                let weight =
-                    cycles * rate(first) / f64::from(own.slots) * (held * rate(second) / 2.0 + dma * dma_stalls);
+                let is_apart = apart.is_some_and(|pair| pair.contains(&first) && pair.contains(&second));
+                let meetings = if is_apart { 0.0 } else { held * rate(second) / 2.0 };
+                let weight = cycles * rate(first) / f64::from(own.slots) * (meetings + dma * dma_stalls);
                 self.weights[a][b] += weight;
                 self.weights[b][a] += weight;
             }
@@ -153,7 +165,8 @@ mod tests {
         let ring = Occupant { bytes: 4096, slots: 2, turns: 8.0, dma_duty: 1.0 };
         let mut problem =
             Problem::new(vec![ring, ring, Occupant { bytes: 16384, slots: 1, turns: 1.0, dma_duty: 0.0 }]);
-        problem.add_statement(1024.0, &[(0, 512.0), (1, 1024.0), (2, 1024.0)]);
+        let usage = Usage { cycles: 1024.0, accesses: vec![512.0, 1024.0, 1024.0], alternates: false };
+        problem.add_statement(&usage, 1.0, &[0, 1, 2]);
         let banks: Vec<u32> = problem.solve().unwrap().addresses.iter().map(|address| address / BANK_BYTES).collect();
         for alone in [2, 3, 4] {
             assert_eq!(banks.iter().filter(|&&bank| bank == banks[alone]).count(), 1, "{banks:?}");

@@ -104,7 +104,7 @@ pub fn assign_resources(design: &mut Design, options: &Options) -> Result<f64, U
             Vec::from_iter(compute.operands().map(|own| own.strides.clone())),
         );
         let load = || aie_codegen::product_load(chip, compute, options.codegen()).map(cost::cores::multiply_loop);
-        *known.borrow_mut().entry(key).or_insert_with(load)
+        known.borrow_mut().entry(key).or_insert_with(load).clone()
     })
 }
 

@@ -105,6 +105,12 @@ impl Nest {
         u64::from(self.blocks()) * u64::from(self.runs())
     }
 
+    /// Whether one bank could serve both factors without slowing it.
+    pub fn has_time_for_both(&self, recipe: &Recipe, facts: &Facts) -> bool {
+        let [lhs, rhs, _] = self.accesses(recipe, facts);
+        lhs + rhs <= self.interval(recipe, facts)
+    }
+
     /// The same accesses, in the whole nest.
     pub fn all_accesses(&self, recipe: &Recipe, facts: &Facts) -> [u64; 3] {
         self.accesses(recipe, facts).map(|count| self.iterations() * u64::from(count))

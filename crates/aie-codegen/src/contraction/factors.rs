@@ -80,7 +80,8 @@ impl<'a> Factors<'a> {
     }
 
     fn touch(&self, side: usize) -> Touch {
-        Touch::anywhere(if self.recipe.is_staged(side) { SCRATCH } else { side as u8 })
+        let touch = Touch::anywhere(if self.recipe.is_staged(side) { SCRATCH } else { side as u8 });
+        if self.recipe.alternates { Touch { bank: 0, ..touch } } else { touch }
     }
 
     /// Up to one `x` register of memory. The lanes beyond `bytes` stay as they were.

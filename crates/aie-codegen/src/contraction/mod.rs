@@ -48,6 +48,8 @@ pub struct Load {
     pub staging_cycles: u64,
     /// The multiply loop's, to the left factor, the right one, the sums and the scratch memory.
     pub accesses: [u64; 4],
+    /// Whether the factors are never loaded in one cycle.
+    pub alternates: bool,
 }
 
 /// The way that `chip` computes `product`.
@@ -88,13 +90,20 @@ impl Multiplier {
     }
 }
 
+/// With both factors of a step in one bank, the DMAs that fill the other slots are never in its way.
+fn alternates(recipe: &Recipe, nests: &[blocking::Nest], facts: &Facts) -> bool {
+    let is_plain = recipe.mode.inputs == modes::Inputs::Tiles && recipe.feeds == [Feed::Direct; 2];
+    is_plain && nests.iter().all(|nest| nest.has_time_for_both(recipe, facts))
+}
+
 impl Load {
     fn of(recipe: &Recipe, shape: &Shape, facts: &Facts) -> Load {
-        let mut load = Load { cycles: CALL_CYCLES, staging_cycles: 0, accesses: [0; 4] };
+        let nests = blocking::nests(recipe, shape, facts);
+        let mut load = Load { cycles: CALL_CYCLES, alternates: alternates(recipe, &nests, facts), ..Load::default() };
         for side in 0..2 {
             load.staging_cycles += stage::cycles(recipe, side, shape.span(side).end, facts);
         }
-        for nest in blocking::nests(recipe, shape, facts) {
+        for nest in nests {
             load.cycles += nest.cycles(recipe, facts);
             for (operand, count) in nest.all_accesses(recipe, facts).into_iter().enumerate() {
                 load.accesses[if operand < 2 && recipe.is_staged(operand) { SCRATCH.into() } else { operand }] += count;
@@ -128,10 +137,12 @@ pub fn kernel(
     let shape = Shape::of(&recipe, compute)?;
     let recipe = Recipe { transposed: shape.transposed, ..recipe };
     let nests = blocking::nests(&recipe, &shape, &machine.facts);
+    let recipe = Recipe { alternates: alternates(&recipe, &nests, &machine.facts), ..recipe };
     let Some(nests) = (if from_zero { blocking::from_zero(&nests) } else { Some(nests) }) else { return Ok(None) };
 
     let mut builder = Builder::kernel(machine);
-    let is_streamed = |&side: &usize| recipe.feeds[side] == Feed::Direct && !recipe.is_staged(side);
+    let is_streamed =
+        |&side: &usize| recipe.feeds[side] == Feed::Direct && !recipe.is_staged(side) && !recipe.alternates;
     (0..2).filter(is_streamed).for_each(|side| builder.share_with_dma(side as u8));
     let switches: Vec<_> = recipe.mode.sum_moves.switches.iter().map(|name| builder.fixed(name)).collect();
     switches.iter().for_each(|&switch| builder.set(switch, 1));

@@ -40,6 +40,8 @@ pub struct Recipe {
     pub feeds: [Feed; 2],
     /// Whether each factor's micro tile lies in memory by columns.
     pub transposed: [bool; 2],
+    /// Whether the two factors are never loaded in one cycle, so that they may share a bank.
+    pub alternates: bool,
     pub configuration: i64,
     /// The terms of each pass over the reduction. A later pass starts by shifting the sum left by 16 bits.
     pub passes: Vec<Vec<Term>>,
@@ -88,6 +90,7 @@ impl Recipe {
             factors,
             feeds,
             transposed: [false; 2],
+            alternates: false,
             configuration,
             passes: passes.filter(|terms| !terms.is_empty()).collect(),
         })

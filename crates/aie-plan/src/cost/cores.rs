@@ -1,7 +1,7 @@
 //! The cycles and the memory of one core.
 
 use aie_arch::{Chip, TileKind};
-use aie_array::banks::{Occupant, Problem};
+use aie_array::banks::{Occupant, Problem, Usage};
 use aie_codegen::Load;
 
 use super::stream_cycles;
@@ -43,8 +43,9 @@ fn product_tile(geometry: Geometry) -> [u32; 3] {
 }
 
 /// The cycles and the accesses of the part of a contraction in which banks matter.
-pub fn multiply_loop(load: Load) -> (f64, [f64; 4]) {
-    ((load.cycles - load.staging_cycles) as f64, load.accesses.map(|count| count as f64))
+pub fn multiply_loop(load: Load) -> Usage {
+    let accesses = load.accesses.map(|count| count as f64).to_vec();
+    Usage { cycles: (load.cycles - load.staging_cycles) as f64, accesses, alternates: load.alternates }
 }
 
 fn scratch_bytes(geometry: Geometry) -> i64 {
@@ -166,7 +167,8 @@ impl CoreCost {
             }
         };
         let mut occupants: Vec<Occupant> = layout.operands.iter().map(occupant).collect();
-        let (cycles, accesses) = multiply_loop(layout.product_load(tile));
+        let usage = multiply_loop(layout.product_load(tile));
+        let cycles = usage.cycles;
         if !place {
             let limits = TileKind::Core.limits();
             let banks = |&role: &usize| {
@@ -176,9 +178,9 @@ impl CoreCost {
             return GUESSED_STALLS[usize::from(is_crowded)] * multiplies * multiplies / cycles;
         }
         occupants.push(Occupant { bytes: scratch_bytes(geometry) as u32, slots: 1, turns: 0.0, dma_duty: 0.0 });
-        let used = roles.into_iter().chain([occupants.len() - 1]);
+        let used = Vec::from_iter(roles.into_iter().chain([occupants.len() - 1]));
         let mut problem = Problem::new(occupants);
-        problem.add_statement(cycles, &used.zip(accesses).collect::<Vec<_>>());
+        problem.add_statement(&usage, 1.0, &used);
         problem.solve().map_or(cycles, |placement| placement.stalls)
     }
 }

@@ -23,7 +23,8 @@ use crate::{Options, TilePipeline};
 const STAGED_BYTE_PENALTY: f64 = 1.0;
 /// Of two plans that are about as fast, the one that keeps DRAM and the cores less busy is better: it loses less on a
 /// machine of another balance, or when DRAM has other users.
-const BUSY_WEIGHT: f64 = 0.1;
+const DRAM_WEIGHT: f64 = 0.1;
+const CORE_WEIGHT: f64 = 0.25;
 
 pub struct Cost<'a> {
     geometry: Geometry<'a>,
@@ -103,7 +104,7 @@ impl<'a> Cost<'a> {
     /// What plans are compared by, given this one's cycles.
     pub fn rank(&self, cycles: f64, options: &Options) -> f64 {
         let [_, (_, dram), ..] = self.loads();
-        cycles + BUSY_WEIGHT * (dram + self.core.busy(self.geometry)) + overhead(self.geometry, options)
+        cycles + DRAM_WEIGHT * dram + CORE_WEIGHT * self.core.busy(self.geometry) + overhead(self.geometry, options)
     }
 
     /// The modelled cycles of a launch.
