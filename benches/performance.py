@@ -1,26 +1,28 @@
 """Modelled times of products and convolutions beside their targets, rooflines and peers. Every result is checked.
 
 cargo xtask bench [WORD...] [--plot FILE.svg]    runs the rows whose names hold every WORD
+
+The words `kernel` and `growth` name the two other tables. With AMDAIE_FOREIGN_DIR set, a hand-written design runs too.
 """
 
 import argparse
 import json
-import math
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from roofline import Point, plot
+from works import Work, convolution, draw, matmul, matvec, read, spec
 
 TOOLS = Path(sys.executable).parent
-Values = NDArray[np.float64]
-BYTES = {"i8": 1, "i16": 2, "bf16": 2, "i32": 4, "f32": 4}
+# A compile is timed this often, and the least time counts.
+TIMINGS = 3
 
 
 @dataclass(frozen=True)
@@ -39,64 +41,6 @@ MACHINES = {
     "hawk-point": Machine("npu1", 16, 1.6, 27, NPU1_PEAKS),
     "strix": Machine("npu4", 32, 1.8, 60, {"i8": 512, "bf16": 64, "bfp16": 512}),
 }
-
-
-@dataclass(frozen=True)
-class Work:
-    """A linalg op on two row-major operands. With an image, it is a 3x3 NHWC convolution."""
-
-    element: str
-    shapes: tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
-    op: str
-    macs: int
-    narrows: bool = False
-
-    @property
-    def types(self) -> tuple[str, str, str]:
-        total = "i32" if self.element.startswith("i") else "f32"
-        return self.element, self.element, "bf16" if self.narrows else total
-
-    @property
-    def least_traffic(self) -> int:
-        return sum(math.prod(shape) * BYTES[element] for shape, element in zip(self.shapes, self.types, strict=True))
-
-    def source(self) -> str:
-        total = "i32" if self.element.startswith("i") else "f32"
-        a, b, result = (f"tensor<{spec(*pair)}>" for pair in zip(self.shapes, self.types, strict=True))
-        c = f"tensor<{spec(self.shapes[2], total)}>"
-        return f"""func.func @main(%a: {a}, %b: {b}) -> {result} {{
-          %zero = arith.constant {"0" if total == "i32" else "0.0"} : {total}
-          %empty = tensor.empty() : {c}
-          %init = linalg.fill ins(%zero : {total}) outs(%empty : {c}) -> {c}
-          %c = linalg.{self.op} ins(%a, %b : {a}, {b}) outs(%init : {c}) -> {c}
-          {f"%narrow = arith.truncf %c : {c} to {result}" if self.narrows else ""}
-          return {"%narrow" if self.narrows else "%c"} : {result}
-        }}"""
-
-    def expected(self, a: Values, b: Values) -> Values:
-        if self.op.startswith("conv"):
-            windows = np.lib.stride_tricks.sliding_window_view(a, (3, 3), axis=(1, 2))
-            return np.tensordot(windows, b, axes=([4, 5, 3], [0, 1, 2]))
-        return a @ (b.T if "indexing_maps" in self.op else b)
-
-
-def spec(shape: tuple[int, ...], element: str) -> str:
-    return "x".join([*map(str, shape), element])
-
-
-def matmul(element: str, m: int, n: int, k: int, transposed: bool = False, narrows: bool = False) -> Work:
-    maps = ", ".join(f"affine_map<(m, n, k) -> ({subscripts})>" for subscripts in ["m, k", "n, k", "m, n"])
-    op = f"matmul indexing_maps = [{maps}]" if transposed else "matmul"
-    return Work(element, ((m, k), (n, k) if transposed else (k, n), (m, n)), op, m * n * k, narrows)
-
-
-def matvec(element: str, size: int) -> Work:
-    return Work(element, ((size, size), (size,), (size,)), "matvec", size * size)
-
-
-def convolution(size: int, channels: int) -> Work:
-    shapes = (1, size + 2, size + 2, channels), (3, 3, channels, channels), (1, size, size, channels)
-    return Work("i8", shapes, "conv_2d_nhwc_hwcf", size * size * channels * channels * 9)
 
 
 @dataclass(frozen=True)
@@ -146,6 +90,19 @@ ROWS = [
     ),
 ]
 
+KERNEL_TILE = "--iree-amdaie-core-tile=64x64x64"
+KERNELS = [
+    Row("kernel i8", "hawk-point", (matmul("i8", 256, 256, 1024),), "85%"),
+    Row("kernel bf16", "hawk-point", (matmul("bf16", 256, 256, 1024),), "90%", "33% generated, 71% Chess, 89% by hand"),
+    Row("kernel i8", "strix", (matmul("i8", 256, 512, 1024),), "90%", "46% generated"),
+    Row("kernel bfp16", "strix", (matmul("bf16", 256, 512, 1024),), "90%", "96% by hand, from bfp16 inputs", True),
+]
+GROWTH = [
+    Row(f"growth i8 {size}x{size}x1024", "hawk-point", (matmul("i8", size, size, 1024),), "")
+    for size in (512, 2048, 8192)
+]
+HAND_WRITTEN = Row("i16 512x512x512, gemm-512-4col", "phoenix", (matmul("i16", 512, 512, 512),), "")
+
 
 def call(tool: str, *arguments: str, **variables: str) -> str:
     done = subprocess.run([TOOLS / tool, *arguments], env=os.environ | variables, capture_output=True, text=True)
@@ -154,26 +111,23 @@ def call(tool: str, *arguments: str, **variables: str) -> str:
     return done.stdout.strip()
 
 
-def draw(shape: tuple[int, ...], element: str, path: Path, rng: np.random.Generator) -> Values:
-    if element == "bf16":
-        halves = rng.standard_normal(shape, dtype=np.float32).view(np.uint32) >> 16
-        halves.astype(np.uint16).tofile(path)
-        return (halves << 16).view(np.float32).astype(np.float64)
-    integers = rng.integers(-128, 128, shape).astype(f"i{BYTES[element]}")
-    integers.tofile(path)
-    return integers.astype(np.float64)
+def compile_cost(*arguments: str) -> tuple[float, float]:
+    """The processor seconds of all its threads, which other load hardly changes, and its peak megabytes."""
+    costs = []
+    for _ in range(TIMINGS):
+        process = subprocess.Popen([TOOLS / "iree-compile", *arguments], stderr=subprocess.PIPE, text=True)
+        errors = process.stderr.read() if process.stderr else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"iree-compile failed:\n{errors}")
+        costs.append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+    return min(costs)
 
 
-def read(element: str, path: Path) -> Values:
-    if element == "bf16":
-        return (np.fromfile(path, np.uint16).astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-    return np.fromfile(path, np.int32 if element == "i32" else np.float32).astype(np.float64)
-
-
-def measure(row: Row, work: Work, directory: Path) -> tuple[float, int, float]:
-    """The modelled microseconds, the staged bytes, and the compile time over llvm-cpu's."""
-    source, module, profile, result = (directory / name for name in ("m.mlir", "m.vmfb", "profile.json", "c.bin"))
-    source.write_text(work.source())
+def build(row: Row, work: Work, directory: Path, *flags: str) -> tuple[float, float]:
+    """Leaves m.vmfb, and gives the compile's time over llvm-cpu's and its megabytes."""
+    (directory / "m.mlir").write_text(work.source())
+    files = [f"{directory}/m.mlir", "-o", f"{directory}/m.vmfb"]
     on_cpu = ["--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host"]
     on_npu = [
         f"--iree-load-plugin={call('amdaie', 'path', 'compiler')}",
@@ -181,43 +135,78 @@ def measure(row: Row, work: Work, directory: Path) -> tuple[float, int, float]:
         "--iree-amdaie-cpu-fallback=false",
         f"--iree-amdaie-target-device={MACHINES[row.machine].device}",
         f"--iree-amdaie-precision={'bfp16' if row.bfp16 else 'exact'}",
+        *flags,
     ]
-    seconds = []
-    for flags in (on_cpu, on_npu):
-        start = time.perf_counter()
-        call("iree-compile", str(source), "-o", str(module), *flags)
-        seconds.append(time.perf_counter() - start)
+    # A child's peak memory starts at its parent's size, so a fresh process starts the compiler.
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        (cpu_seconds, _), (seconds, megabytes) = fresh.starmap(compile_cost, [files + on_cpu, files + on_npu])
+    return seconds / cpu_seconds, megabytes
 
+
+def launch(row: Row, work: Work, directory: Path) -> Any:
+    """Runs m.vmfb, or the hand-written design, checks the result, and gives the profile of its one launch."""
+    module, profile, result = (directory / name for name in ("m.vmfb", "profile.json", "c.bin"))
     rng = np.random.default_rng(1)
     a, b = (draw(work.shapes[side], work.element, directory / f"{side}.bin", rng) for side in (0, 1))
     inputs = [f"--input={spec(work.shapes[side], work.element)}=@{directory}/{side}.bin" for side in (0, 1)]
     files = [f"--module={module}", f"--executable_plugin={call('amdaie', 'path', 'runtime')}", f"--output=@{result}"]
-    call(
-        "iree-run-module", *files, *inputs, AMDAIE_DEVICE="sim", AMDAIE_MACHINE=row.machine, AMDAIE_PROFILE=str(profile)
-    )
+    if row is HAND_WRITTEN:
+        design = Path(os.environ["AMDAIE_FOREIGN_DIR"]) / "gemm-512-4col"
+        np.zeros(work.shapes[2], np.int32).tofile(directory / "2.bin")
+        buffers = ["--buffer", *(f"{directory}/{side}.bin" for side in range(3)), f"--output=2={result}"]
+        options = [f"--machine={row.machine}", f"--profile={profile}"]
+        call("amdaie", "sim", f"{design}.xclbin", f"{design}.insts.txt", *buffers, *options)
+    else:
+        variables = {"AMDAIE_DEVICE": "sim", "AMDAIE_MACHINE": row.machine, "AMDAIE_PROFILE": str(profile)}
+        call("iree-run-module", *files, *inputs, **variables)
 
     expected = work.expected(a, b).ravel()
     error = np.abs(read(work.types[2], result) - expected).max() / np.abs(expected).max()
     if not error <= (0.02 if row.bfp16 else 2e-5 if work.element == "bf16" else 0):
         sys.exit(f"{row.name} on {row.machine} is wrong by {error:.1e} of its largest value")
-    launches = json.loads(profile.read_text())["launches"]
-    staged = sum(launch["host_staged_bytes"] for launch in launches)
-    return sum(launch["time_us"] for launch in launches), staged, seconds[1] / seconds[0]
+    [only] = json.loads(profile.read_text())["launches"]
+    return only
 
 
-def run(row: Row) -> Point:
+def show(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def begin(*heads: str) -> None:
+    print()
+    show(*heads)
+    print(f"|{'---|' * len(heads)}")
+
+
+def run(row: Row, directory: Path) -> Point:
     machine = MACHINES[row.machine]
     macs_per_us = machine.cores * machine.peaks["bfp16" if row.bfp16 else row.works[0].element] * machine.ghz * 1e3
     bytes_per_us = machine.dram_gb_per_s * 1e3
-    with tempfile.TemporaryDirectory() as directory:
-        times, staged, compiles = zip(*(measure(row, work, Path(directory)) for work in row.works), strict=True)
-    us, macs = sum(times), sum(work.macs for work in row.works)
+    costs, launches = [], []
+    for work in row.works:
+        costs += [] if row is HAND_WRITTEN else [build(row, work, directory)]
+        launches.append(launch(row, work, directory))
+    us, macs = sum(each["time_us"] for each in launches), sum(work.macs for work in row.works)
     roofline = sum(max(work.macs / macs_per_us, work.least_traffic / bytes_per_us) for work in row.works)
     rates = [f"{us:.0f}", f"{2 * macs / us / 1e6:.2f}", f"{macs / macs_per_us / us:.0%}", f"{roofline / us:.0%}"]
-    cells = [row.name, row.machine, *rates, row.target, row.peer, str(sum(staged)), f"{max(compiles):.1f}x"]
-    print("|", " | ".join(cells), "|", flush=True)
+    staged = sum(each["host_staged_bytes"] for each in launches)
+    compiling = f"{max(ratio for ratio, _ in costs):.1f}x, {max(size for _, size in costs):.0f} MB" if costs else ""
+    show(row.name, row.machine, *rates, row.target, row.peer, str(staged), compiling)
     traffic_us = sum(work.least_traffic for work in row.works) / bytes_per_us
     return Point(f"{row.name}, {row.machine}", macs / macs_per_us / traffic_us, macs / macs_per_us / us)
+
+
+def run_kernel(row: Row, directory: Path) -> None:
+    build(row, row.works[0], directory, KERNEL_TILE)
+    show(row.name, row.machine, f"{launch(row, row.works[0], directory)['kernel_mac_share']:.1%}", row.target, row.peer)
+
+
+def run_growth(row: Row, directory: Path) -> None:
+    [work], dumps = row.works, directory / row.name
+    ratio, megabytes = build(row, work, directory, f"--iree-hal-dump-executable-files-to={dumps}")
+    sizes = [str(next(dumps.glob(pattern)).stat().st_size) for pattern in ("*.pdi", "*.insts.bin")]
+    blocks = work.macs // GROWTH[0].works[0].macs
+    show(row.name, f"{blocks}x", f"{ratio:.1f}x, {megabytes:.0f} MB", *sizes)
 
 
 def main() -> None:
@@ -225,15 +214,28 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--plot", type=Path, help="where to write the roofline plot, as SVG")
     arguments = parser.parse_args()
-    rows = [row for row in ROWS if all(word in f"{row.name} {row.machine}" for word in arguments.words)]
-    if not rows:
+    rows, kernels, growth = (
+        [row for row in table if all(word in f"{row.name} {row.machine}" for word in arguments.words)]
+        for table in (ROWS + [HAND_WRITTEN] * ("AMDAIE_FOREIGN_DIR" in os.environ), KERNELS, GROWTH)
+    )
+    if not rows + kernels + growth:
         sys.exit(f"no row holds {arguments.words}")
-    heads = ["work (MxNxK)", "machine", "modelled us", "TOPS", "of peak", "of roofline", "target", "peer"]
-    heads += ["staged bytes", "compile time over llvm-cpu's"]
-    print("|", " | ".join(heads), f"|\n|{'---|' * len(heads)}")
-    points = [run(row) for row in rows]
-    if arguments.plot:
-        arguments.plot.write_text(plot(points))
+    compiling = "compile time over llvm-cpu's, and memory"
+    with tempfile.TemporaryDirectory() as scratch:
+        if rows:
+            rates = ["modelled us", "TOPS", "of peak", "of roofline"]
+            begin("work (MxNxK)", "machine", *rates, "target", "peer", "staged bytes", compiling)
+        points = [run(row, Path(scratch)) for row in rows]
+        if arguments.plot:
+            arguments.plot.write_text(plot(points))
+        if kernels:
+            begin("64x64x64 core tile", "machine", "`kernel_mac_share`", "target", "peers")
+        for row in kernels:
+            run_kernel(row, Path(scratch))
+        if growth:
+            begin("work", "result's size", compiling, "image bytes", "instruction bytes")
+        for row in growth:
+            run_growth(row, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from performance import call, matmul
+from performance import call
+from works import matmul
 
 
 def main(directory: Path) -> None:

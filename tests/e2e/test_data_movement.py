@@ -76,7 +76,10 @@ def test_only_a_dispatch_that_repays_its_launch_is_offloaded(tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [([PROFITABLE, "--iree-amdaie-cpu-fallback=false"], "it needs the CPU"), (["--iree-amdaie-offload=some"], "all or")],
+    [
+        ([PROFITABLE, "--iree-amdaie-cpu-fallback=false"], "it needs the CPU"),
+        (["--iree-amdaie-offload=some"], "all or"),
+    ],
 )
 def test_an_impossible_offload_is_refused(tmp_path, flags, cause):
     program = Program(tmp_path, matmul(8, 8, 8, "i8", "i32"))

@@ -7,7 +7,10 @@ use aie_ir::program::{Compute, Step};
 use aie_ir::{Unsupported, unsupported};
 
 use crate::library::{self, Kernel, Request};
-use crate::{Options, transfer};
+use crate::{CALL_CYCLES, Options, product_load, transfer};
+
+/// A fill is folded into its contraction if it would take more than this share of their time.
+const LEAST_FUSED_SHARE: f64 = 0.01;
 
 /// A [`Step`] whose computes are numbered in program order.
 pub enum Action<'a, B, L> {
@@ -90,7 +93,10 @@ impl<'a, B: PartialEq, L> Calls<'a, B, L> {
             match &mut actions[position] {
                 Action::Loop(_, body) => self.fuse_fills(body)?,
                 &mut Action::Call { compute, .. } if transfer::fill_value(compute) == Some(0) => {
-                    if let Some(rest) = self.absorb(compute, &actions[position + 1..])? {
+                    let rest = &actions[position + 1..];
+                    if self.is_worth_fusing(compute, rest)
+                        && let Some(rest) = self.absorb(compute, rest)?
+                    {
                         actions.splice(position.., rest);
                         continue;
                     }
@@ -100,6 +106,24 @@ impl<'a, B: PartialEq, L> Calls<'a, B, L> {
             position += 1;
         }
         Ok(())
+    }
+
+    /// A second kernel doubles the time to compile and to load, which a long reduction does not repay.
+    fn is_worth_fusing(&self, fill: &Compute<B>, actions: &[Action<'a, B, L>]) -> bool {
+        let bytes = library::reach(fill, &fill.outputs[0]);
+        let stores = (bytes.end - bytes.start) as f64 / f64::from(self.chip.vector_bytes());
+        stores + CALL_CYCLES as f64 > LEAST_FUSED_SHARE * self.product_cycles(actions)
+    }
+
+    fn product_cycles(&self, actions: &[Action<'a, B, L>]) -> f64 {
+        let cycles = |action: &Action<'a, B, L>| match *action {
+            Action::Loop(count, ref body) => f64::from(count.unwrap_or(1)) * self.product_cycles(body),
+            Action::Call { compute, .. } => {
+                product_load(self.chip, compute, self.options).map_or(0.0, |load| load.cycles as f64)
+            }
+            _ => 0.0,
+        };
+        actions.iter().map(cycles).sum()
     }
 
     /// The actions with the first one that uses the filled buffer starting from zero, if it can. Loops are peeled.
