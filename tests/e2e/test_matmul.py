@@ -50,5 +50,9 @@ def test_bfp16_is_coarser_and_the_report_says_what_it_gains(tmp_path):
     blocks = compare(tmp_path, source, npu4, "--iree-amdaie-precision=bfp16", tolerance=0.02)
     assert exact.dispatches[0]["bfp16_predicted_cycles"] == blocks.dispatches[0]["predicted_cycles"]
     assert "--iree-amdaie-precision=bfp16" in exact.dispatches[0]["hint"]
+    # The multiplies that only convert a tile are not useful ones.
+    [launch] = blocks.launches
+    busy = sum(core["busy_cycles"] for core in launch["core_use"])
+    assert launch["kernel_mac_share"] == pytest.approx(launch["macs"] / 512 / busy)
     assert blocks.dispatches[0]["hint"] is None
     assert blocks.launches[0]["cycles"] < exact.launches[0]["cycles"]

@@ -110,12 +110,12 @@ impl Core {
     /// Each step that is not a loop, in program order, with how often it runs in one pass of the program.
     pub fn executions(&self) -> Vec<(&CoreStep, f64)> {
         fn leaves(steps: &[CoreStep], executions: f64) -> Vec<(&CoreStep, f64)> {
-            let of_step = |step| match step {
-                &Step::Forever(ref body) => leaves(body, executions),
-                &Step::Repeat(count, ref body) => leaves(body, executions * f64::from(count)),
+            let of_steps = steps.iter().map(|step| match step {
+                Step::Forever(body) => leaves(body, executions),
+                Step::Repeat(count, body) => leaves(body, executions * f64::from(*count)),
                 _ => vec![(step, executions)],
-            };
-            steps.iter().flat_map(of_step).collect()
+            });
+            of_steps.flatten().collect()
         }
         leaves(&self.steps, 1.0)
     }

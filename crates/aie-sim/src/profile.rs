@@ -29,7 +29,7 @@ pub struct Launch {
     pub cores: usize,
     pub dram_bytes: u64,
     pub host_staged_bytes: u64,
-    /// The share of the cores' cycles, waits on locks aside, that issue a useful multiply.
+    /// The share of the cores' cycles, waits on locks aside, that issue a useful multiply of full width.
     pub kernel_mac_share: f64,
     pub dram_cycles: u64,
     pub instruction_cycles: u64,
@@ -60,8 +60,10 @@ impl Launch {
     /// Adds what only the launcher knows: the multiply-adds that the result needs, and the bytes that it rearranged.
     pub fn with_work(self, macs: u64, host_staged_bytes: u64) -> Launch {
         let total = |count: fn(&CoreUse) -> u64| self.core_use.iter().map(count).sum::<u64>() as f64;
-        let useful = (macs as f64 / total(|core| core.macs).max(1.0)).min(1.0);
-        let kernel_mac_share = useful * total(|core| core.multiplies) / total(|core| core.busy_cycles).max(1.0);
+        // Counting instructions would take the narrow multiplies of conversions and epilogues for useful ones.
+        let useful = (macs as f64).min(total(|core| core.macs));
+        let width = self.core_use.iter().map(|core| core.multiply_width).max().unwrap_or(0);
+        let kernel_mac_share = useful / (width as f64 * total(|core| core.busy_cycles)).max(1.0);
         Launch { macs, host_staged_bytes, kernel_mac_share, ..self }
     }
 }

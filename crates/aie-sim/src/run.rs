@@ -31,6 +31,9 @@ pub struct CoreUse {
     pub bank_stalls: u64,
     /// Vector multiply instructions.
     pub multiplies: u64,
+    /// The multiply-adds in one instruction of the kind that does the most of them.
+    #[serde(default)]
+    pub multiply_width: u64,
     /// The multiply-adds of those instructions, useful or not.
     pub macs: u64,
 }

@@ -19,6 +19,7 @@ pub type ShimChannels = BTreeMap<(u8, Lane), DmaRef>;
 
 /// The shares of one column that one channel carries to or from the cores.
 type Group = Vec<Share>;
+type Visits = Vec<(Visit, Pattern)>;
 
 pub fn add(design: &mut Design, links: &Links, cores: &CoreChannels) -> Result<ShimChannels, Unsupported> {
     let (panel, mut shims) = (Panel::of(links)?, ShimChannels::new());
@@ -185,7 +186,7 @@ impl<'a> LaneBuilder<'a> {
         Ok((visit, i64::from(lifetime % buffer.slots * (buffer.bytes.0 / WORD_BYTES)) + offset))
     }
 
-    fn host_visits(&self, column: u8) -> Result<Vec<(Visit, Pattern)>, Unsupported> {
+    fn host_visits(&self, column: u8) -> Result<Visits, Unsupported> {
         let mut visits = Vec::new();
         for (event, lifetime) in self.period() {
             let &Event::Host { link, part, turn_words, ref moves } = event else { continue };
@@ -212,7 +213,7 @@ impl<'a> LaneBuilder<'a> {
     }
 
     /// What a group's channel does, and the sets of cores that it does it with.
-    fn core_visits(&mut self, group: &Group) -> Result<(Vec<(Visit, Pattern)>, Vec<Vec<usize>>), Unsupported> {
+    fn core_visits(&mut self, group: &Group) -> Result<(Visits, Vec<Vec<usize>>), Unsupported> {
         let mut audience_of: BTreeMap<(usize, Share), Vec<usize>> = BTreeMap::new();
         for (index, link) in self.links.all.iter().enumerate().filter(|(_, link)| link.lane == self.lane) {
             for (core, share) in link.shares.iter().enumerate().filter(|(_, share)| group.contains(share)) {

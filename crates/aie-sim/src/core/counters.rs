@@ -14,12 +14,22 @@ pub struct Counters {
     pub multiplies: u64,
     /// The multiply-adds in them.
     pub macs: u64,
+    /// The same, by the binary logarithm of an instruction's.
+    pub macs_by_width: [u64; 16],
     /// Cycles lost to bank conflicts.
     pub bank_stalls: u64,
     /// Cycles blocked on locks.
     pub lock_waits: u64,
     /// Cycles blocked on streams, the cascade and registers.
     pub stream_waits: u64,
+}
+
+impl Counters {
+    /// The width of the multiplies that have done the most multiply-adds since `earlier`, or 0 if none has run.
+    pub fn commonest_width_since(&self, earlier: &Counters) -> u64 {
+        let macs = |&power: &usize| self.macs_by_width[power] - earlier.macs_by_width[power];
+        (0..self.macs_by_width.len()).filter(|power| macs(power) > 0).max_by_key(macs).map_or(0, |power| 1 << power)
+    }
 }
 
 /// Executions by name.
@@ -80,8 +90,12 @@ impl Tally {
     pub fn counters(&self) -> Counters {
         let Tally { bundles, bank_stalls, lock_waits, stream_waits, .. } = *self;
         let counts = &self.modes.multiplies;
-        let macs = multiply_modes(self.isa.chip).iter().zip(counts).map(|(mode, count)| mode.macs * count).sum();
-        Counters { bundles, multiplies: counts.iter().sum(), macs, bank_stalls, lock_waits, stream_waits }
+        let mut macs_by_width = [0; 16];
+        for (mode, count) in multiply_modes(self.isa.chip).iter().zip(counts) {
+            macs_by_width[mode.macs.max(1).ilog2() as usize] += mode.macs * count;
+        }
+        let (multiplies, macs) = (counts.iter().sum(), macs_by_width.iter().sum());
+        Counters { bundles, multiplies, macs, macs_by_width, bank_stalls, lock_waits, stream_waits }
     }
 
     pub fn coverage(&self) -> Coverage {
