@@ -85,7 +85,7 @@ fn estimates_are_close() {
             let [once, thrice] = [2, 4].map(|calls| Case { calls, ..case.clone() }.run());
             let measured = (thrice.cycles - once.cycles) / 2;
             for estimate in
-                [case.multiplier().cycles(extents[0], extents[1], extents[2]), thrice.code.compute_cycles[0]]
+                [case.multiplier().load(extents[0], extents[1], extents[2]).cycles, thrice.code.compute_cycles[0]]
             {
                 assert!(
                     estimate.abs_diff(measured) * 100 < measured * 8,

@@ -67,8 +67,7 @@ pub fn cycles_with_bfp16(dispatch: &Dispatch, options: &Options) -> Option<u64> 
         && options.precision != Precision::Bfp16
         && contraction?.sum.is_float();
     applies.then_some(())?;
-    let mut plans = candidates(dispatch, &lossy).ok()?.into_iter().take(trial::MAX_TRIALS);
-    plans.find(|plan| place(dispatch, plan, &lossy).is_ok()).map(|plan| plan.predicted_cycles)
+    plan(dispatch, &lossy).ok().map(|plan| plan.predicted_cycles)
 }
 
 /// The stages from tiling to routing.

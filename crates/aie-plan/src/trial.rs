@@ -18,7 +18,7 @@ use crate::search::{Ranked, search};
 use crate::{Options, Plan, analyse, assign_resources, compile_cores, limits, lower, tile};
 
 /// Plans lowered on trial before a dispatch goes to the CPU, those of them that may be compiled, and their core tiles.
-pub const MAX_TRIALS: usize = 128;
+const MAX_TRIALS: usize = 128;
 const MAX_PLACED: usize = 10;
 const MAX_KERNELS: usize = 4;
 /// Once a plan compiles, another is tried only if it promises to take at most this share of the time.

@@ -143,7 +143,7 @@ impl Array {
                 busy_cycles: busy(&after) - busy(before),
                 bank_stalls: after.bank_stalls - before.bank_stalls,
                 multiplies: after.multiplies - before.multiplies,
-                multiply_width: after.commonest_width_since(&before),
+                multiply_width: after.commonest_width_since(before),
                 macs: after.macs - before.macs,
             })
         });
