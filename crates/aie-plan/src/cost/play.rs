@@ -88,7 +88,8 @@ impl Buffer {
         let ((_, fills), (consumer, empties), (turn, turns)) = (self.producer, self.consumer, self.turn);
         let later_parts = self.part_jobs.map_or(0, |each| (fills - 1 - job % fills) * each);
         let needed = ((job / fills + 1).saturating_sub(self.depth) * empties).saturating_sub(later_parts);
-        (self.filled_last && (job + 1) % fills != 0) || (all[consumer].done + turns - 1 - turn) / turns >= needed
+        (self.filled_last && !(job + 1).is_multiple_of(fills))
+            || (all[consumer].done + turns - 1 - turn) / turns >= needed
     }
 }
 
