@@ -1,6 +1,6 @@
 //! Index arithmetic, read into expressions of push constants and loop counters.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use aie_ir::{Expr, Operator, Subscript};
@@ -12,11 +12,15 @@ use crate::mlir::{Attr, DYNAMIC, Op, Value};
 
 /// Bounds the size of an expression, which is a tree however much of it the IR shares.
 const MAX_OPERATIONS: usize = 2048;
+/// A payload holds expressions of 128 levels, and lowering adds a few. It also bounds this reader's recursion.
+const MAX_DEPTH: usize = 100;
 
 /// The expressions of the index values of one function.
 #[derive(Default)]
 pub struct Indices<'c> {
     known: RefCell<HashMap<Value<'c>, Expr>>,
+    /// The reads that are under way.
+    open: Cell<usize>,
 }
 
 impl<'c> Indices<'c> {
@@ -32,7 +36,12 @@ impl<'c> Indices<'c> {
         let Some((op, position)) = value.definition() else {
             refuse!(value.owner(), "an offset or a size depends on an argument of `{}`", value.owner().name());
         };
-        let expr = self.read_op(op, position, value)?;
+        self.open.set(self.open.get() + 1);
+        let expr = (self.open.get() <= MAX_DEPTH).then(|| self.read_op(op, position, value)).transpose();
+        self.open.set(self.open.get() - 1);
+        let Some(expr) = expr?.filter(|expr| depth(expr) <= MAX_DEPTH) else {
+            refuse!(op, "an offset or a size is a chain of more than {MAX_DEPTH} operations");
+        };
         if operations(&expr) > MAX_OPERATIONS {
             refuse!(op, "an offset or a size takes more than {MAX_OPERATIONS} operations");
         }
@@ -132,6 +141,10 @@ fn place_values(basis: Vec<Expr>) -> Vec<Expr> {
         places.push(places[places.len() - 1].clone() * radix);
     }
     places
+}
+
+fn depth(expr: &Expr) -> usize {
+    if let Expr::Binary(_, a, b) = expr { 1 + depth(a).max(depth(b)) } else { 0 }
 }
 
 fn operations(expr: &Expr) -> usize {

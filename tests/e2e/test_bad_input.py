@@ -164,3 +164,13 @@ def test_a_name_stays_text_in_the_profile_and_the_picture(tmp_path):
     assert program.profile()["launches"][0]["name"] == name
     tool("amdaie", "explain", tmp_path / "aie.profile.json", "--svg", tmp_path / "array.svg")
     assert name in [element.text for element in ElementTree.parse(tmp_path / "array.svg").iter()]
+
+
+@pytest.mark.parametrize("length", [200, 20000])
+def test_an_offset_too_deep_for_a_payload_or_the_stack_is_refused(length):
+    steps = "".join(f"%o{i + 1} = arith.{['ori', 'muli'][i % 2]} %o{i}, %offset : index\n" for i in range(length))
+    chain = f"%o0 = arith.constant 3 : index\n{steps}%lhs ="
+    text = (ROOT / "tests/lit/Inputs/matmul.mlir").read_text().replace("%lhs =", chain)
+    text = text.replace("offset(%offset)", f"offset(%o{length})")
+    flags = ["--iree-amdaie-pipeline", "--iree-amdaie-cpu-fallback=false"]
+    assert "a chain of more than" in with_plugin("iree-opt", *flags, stdin=text, status=1).stderr
