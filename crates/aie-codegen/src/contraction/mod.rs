@@ -74,6 +74,10 @@ impl Multiplier {
         self
     }
 
+    pub fn transposed_factors(&self) -> usize {
+        self.recipe.transposed.iter().filter(|&&transposed| transposed).count()
+    }
+
     fn shape(&self, extents: [u32; 3]) -> Shape {
         Shape::matrix([0, 1, 2].map(|index| extents[index].div_ceil(self.micro[index]).max(1)))
     }

@@ -25,6 +25,8 @@ const STAGED_BYTE_PENALTY: f64 = 1.0;
 /// machine of another balance, or when DRAM has other users.
 const DRAM_WEIGHT: f64 = 0.1;
 const CORE_WEIGHT: f64 = 0.25;
+/// A factor that needs a shuffle is as fast as one that does not, but in longer code with less outside evidence.
+const SHUFFLE_WEIGHT: f64 = 0.02;
 
 pub struct Cost<'a> {
     geometry: Geometry<'a>,
@@ -104,7 +106,11 @@ impl<'a> Cost<'a> {
     /// What plans are compared by, given this one's cycles.
     pub fn rank(&self, cycles: f64, options: &Options) -> f64 {
         let [_, (_, dram), ..] = self.loads();
-        cycles + DRAM_WEIGHT * dram + CORE_WEIGHT * self.core.busy(self.geometry) + overhead(self.geometry, options)
+        let shuffled = self.geometry.layout.multiplier.as_ref().map_or(0.0, |own| own.transposed_factors() as f64);
+        cycles
+            + DRAM_WEIGHT * dram
+            + (CORE_WEIGHT + SHUFFLE_WEIGHT * shuffled) * self.core.busy(self.geometry)
+            + overhead(self.geometry, options)
     }
 
     /// The modelled cycles of a launch.
