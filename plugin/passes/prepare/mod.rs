@@ -49,9 +49,13 @@ pub fn run(unit: &Unit) -> Result<()> {
     let on_tensors = |op: &Op| op.name().starts_with("linalg.") && op.region_count() == 1 && op.result().is_ok();
     for op in functions.into_iter().flat_map(Op::walk).filter(on_tensors).collect::<Vec<_>>() {
         match read_generic(op).ok().and_then(|generic| Some((factors(&generic)?, generic))) {
-            Some(([factor, _], generic)) if generic.body.node(factor).element.is_float() => {
+            Some((factors, generic)) if generic.body.node(factors[0]).element.is_float() => {
+                let input = |&factor: &NodeId| match generic.body.node(factor).source {
+                    Source::Argument(position) => Some(position),
+                    _ => None,
+                };
                 if unit.options.plan.precision != Precision::Exact {
-                    precision::round_inputs(op)?;
+                    precision::round_inputs(op, &Vec::from_iter(factors.iter().filter_map(input)))?;
                 }
             }
             Some((_, generic)) => bytes::keep_narrow(op, generic)?,

@@ -6,10 +6,11 @@ use crate::error::Result;
 use crate::ir::text::{self, Text, list};
 use crate::mlir::{Op, Type, Value};
 
-pub fn round_inputs(op: Op) -> Result<()> {
+/// `factors` are the positions of the inputs that the summed product takes as they are.
+pub fn round_inputs(op: Op, factors: &[usize]) -> Result<()> {
     let body = op.body()?;
     for (position, (input, argument)) in op.segment(0)?.into_iter().zip(body.arguments()).enumerate() {
-        let is_factor = argument.users().iter().all(|user| user.name() == "arith.mulf");
+        let is_factor = factors.contains(&position) && argument.users().len() == 1;
         let is_tensor = input.r#type().shape().is_some() && !input.r#type().has_encoding();
         if !is_factor || !is_tensor || input.r#type().element() != Some(Element::F32) {
             continue;
