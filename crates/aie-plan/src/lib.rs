@@ -36,6 +36,7 @@ use crate::geometry::Geometry;
 use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet};
 use crate::layout::Layout;
+use crate::search::Effort;
 
 fn analyse(dispatch: &Dispatch, options: &Options) -> Result<(Graph, Option<Contraction>), Unsupported> {
     limits::check_dispatch(dispatch)?;
@@ -51,12 +52,16 @@ fn analyse(dispatch: &Dispatch, options: &Options) -> Result<(Graph, Option<Cont
 /// Plans for a dispatch, best first by the cost model. Not all of them compile.
 pub fn candidates(dispatch: &Dispatch, options: &Options) -> Result<Vec<Plan>, Unsupported> {
     let (graph, contraction) = analyse(dispatch, options)?;
-    Ok(search::search(&graph, contraction.as_ref(), options)?.into_iter().map(|(_, plan)| plan).collect())
+    Ok(search::search(&graph, contraction.as_ref(), options, Effort::Quick)?
+        .into_iter()
+        .map(|(_, plan)| plan)
+        .collect())
 }
 
 /// The best plan that compiles, with its cycles predicted from its compiled code.
 pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported> {
-    trial::choose(dispatch, options)
+    let choose = |effort: Effort| trial::choose(dispatch, options, effort);
+    choose(Effort::Quick).or_else(|refusal| choose(Effort::Thorough).map_err(|_| refusal))
 }
 
 /// The predicted cycles of a float contraction in block floating point, if the device has that and it is not in use.

@@ -14,7 +14,7 @@ use crate::cost::{Cost, Detail};
 use crate::geometry::Geometry;
 use crate::graph::LoopSet;
 use crate::layout::Layout;
-use crate::search::{Ranked, search};
+use crate::search::{Effort, Ranked, search};
 use crate::{Options, Plan, analyse, assign_resources, compile_cores, limits, lower, tile};
 
 /// Plans lowered on trial before a dispatch goes to the CPU, those of them that may be compiled, and their core tiles.
@@ -56,12 +56,13 @@ impl Placed {
     }
 }
 
-pub fn choose(dispatch: &Dispatch, options: &Options) -> Result<Plan, Unsupported> {
+pub fn choose(dispatch: &Dispatch, options: &Options, effort: Effort) -> Result<Plan, Unsupported> {
     let ((graph, contraction), chip) = (analyse(dispatch, options)?, options.device.chip());
     let (mut best, mut first_refusal) = (None::<Ranked>, None);
+    let trials = MAX_TRIALS * if effort == Effort::Thorough { 3 } else { 1 };
     // The tiles whose kernels have been compiled, once for each plan that was placed.
     let mut placed_tiles = Vec::new();
-    for (promise, plan) in search(&graph, contraction.as_ref(), options)?.into_iter().take(MAX_TRIALS) {
+    for (promise, plan) in search(&graph, contraction.as_ref(), options, effort)?.into_iter().take(trials) {
         let tile = (plan.vector_loops.clone(), plan.core_tile.clone());
         if best.as_ref().is_some_and(|(rank, _)| promise > rank * WORTH_A_TRIAL) || placed_tiles.len() == MAX_PLACED {
             break;

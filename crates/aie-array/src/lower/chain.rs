@@ -14,7 +14,7 @@ use aie_ir::{Unsupported, unsupported};
 use super::Fifo;
 use crate::design::BufferRef;
 
-/// A chain this short is kept unrolled, without the iteration dimension.
+/// A chain this short is kept unrolled, without the iteration dimension, unless descriptors are scarce.
 const PLAIN_CHAIN: usize = 4;
 const MAX_EXECUTIONS: i64 = 1 << 20;
 
@@ -72,7 +72,7 @@ pub struct Chain {
     pub tokens: BTreeMap<Fifo, Tokens>,
 }
 
-pub fn compress(visits: Vec<(Visit, Pattern)>, side: Side) -> Result<Chain, Unsupported> {
+pub fn compress(visits: Vec<(Visit, Pattern)>, side: Side, is_crowded: bool) -> Result<Chain, Unsupported> {
     if visits.is_empty() {
         unsupported!("a memory tile has a buffer that is never filled, or never emptied");
     }
@@ -90,7 +90,7 @@ pub fn compress(visits: Vec<(Visit, Pattern)>, side: Side) -> Result<Chain, Unsu
     let lengths = (1..=most).filter(|length| executions.len().is_multiple_of(*length));
     let mut chains: Vec<Chain> = lengths.filter_map(|length| cycle(&executions, length, side)).collect();
     let is_plain = |chain: &Chain| {
-        chain.entries.len() <= PLAIN_CHAIN && chain.entries.iter().all(|entry| entry.iteration.is_none())
+        !is_crowded && chain.entries.len() <= PLAIN_CHAIN && chain.entries.iter().all(|entry| entry.iteration.is_none())
     };
     match chains.iter().position(is_plain) {
         _ if chains.is_empty() => {

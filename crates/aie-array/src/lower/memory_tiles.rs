@@ -17,12 +17,33 @@ use crate::design::{BufferRef, Descriptor, Design, DmaRef, Flow};
 /// The shim channel of each column and lane.
 pub type ShimChannels = BTreeMap<(u8, Lane), DmaRef>;
 
+/// With more of its 48 descriptors in use, a tile may not find them a place in its two pools.
+const CROWDED: usize = 40;
+
 /// The shares of one column that one channel carries to or from the cores.
 type Group = Vec<Share>;
 type Visits = Vec<(Visit, Pattern)>;
 
 pub fn add(design: &mut Design, links: &Links, cores: &CoreChannels) -> Result<ShimChannels, Unsupported> {
-    let (panel, mut shims) = (Panel::of(links)?, ShimChannels::new());
+    let (panel, before) = (Panel::of(links)?, design.clone());
+    let shims = add_lanes(design, links, &panel, cores, false)?;
+    let descriptors =
+        |tile: Tile| design.dmas.iter().filter(|dma| dma.tile == tile).map(|dma| dma.chain.len()).sum::<usize>();
+    if (0..design.device.columns()).all(|column| descriptors(Tile::memory(column)) <= CROWDED) {
+        return Ok(shims);
+    }
+    *design = before;
+    add_lanes(design, links, &panel, cores, true)
+}
+
+fn add_lanes(
+    design: &mut Design,
+    links: &Links,
+    panel: &Panel,
+    cores: &CoreChannels,
+    is_crowded: bool,
+) -> Result<ShimChannels, Unsupported> {
+    let mut shims = ShimChannels::new();
     let senders = usize::from(TileKind::Memory.limits().channels) - links.lanes().count();
     let mut spare_senders: BTreeMap<u8, usize> = BTreeMap::new();
     for lane in links.lanes() {
@@ -39,7 +60,7 @@ pub fn add(design: &mut Design, links: &Links, cores: &CoreChannels) -> Result<S
             groups.extend(own.chunks(if apart { 1 } else { own.len() }).map(<[Share]>::to_vec));
         }
         let (places, tokens) = (BTreeMap::new(), BTreeMap::new());
-        let mut builder = LaneBuilder { design, links, panel: &panel, lane, places, tokens };
+        let mut builder = LaneBuilder { design, links, panel, lane, is_crowded, places, tokens };
         builder.add_pooled_fifos();
         for group in &groups {
             builder.add_fifos(group);
@@ -57,6 +78,7 @@ struct LaneBuilder<'a> {
     links: &'a Links<'a>,
     panel: &'a Panel<'a>,
     lane: Lane,
+    is_crowded: bool,
     /// By link, share and portion: the FIFO that holds it, and its word offset in a slot.
     places: BTreeMap<(usize, Share, usize), (Fifo, i64)>,
     /// How the cores' side counts each FIFO's slots.
@@ -113,7 +135,7 @@ impl<'a> LaneBuilder<'a> {
 
     fn add_core_side(&mut self, group: &Group, cores: &CoreChannels) -> Result<(), Unsupported> {
         let (visits, audiences) = self.core_visits(group)?;
-        let chain = compress(visits, Side::Cores)?;
+        let chain = compress(visits, Side::Cores, self.is_crowded)?;
         let dma = self.add_channel(group[0].column, &chain, Side::Cores);
         for (fifo, tokens) in chain.tokens {
             let slots = self.design.buffers[fifo.buffer.0].slots as u8;
@@ -133,7 +155,7 @@ impl<'a> LaneBuilder<'a> {
 
     /// Gives the shim's channel.
     fn add_host_side(&mut self, column: u8) -> Result<DmaRef, Unsupported> {
-        let chain = compress(self.host_visits(column)?, Side::Host)?;
+        let chain = compress(self.host_visits(column)?, Side::Host, self.is_crowded)?;
         let is_here = |fifo: &&Fifo| self.design.buffers[fifo.buffer.0].tile.column == column;
         if !self.tokens.keys().filter(is_here).eq(chain.tokens.keys()) {
             unsupported!("each slot of a memory-tile buffer needs a move to or from host memory, and a core");

@@ -36,9 +36,31 @@ pub enum Refills {
     Ignored,
 }
 
+impl Refills {
+    fn count(self, geometry: Geometry) -> i64 {
+        let rounds = geometry.layout.reduced_loops().filter(|_| self == Refills::Counted);
+        rounds.map(|index| geometry.rounds(index)).product()
+    }
+}
+
+/// A quick test that most plans with riders fail: their chain has a descriptor for each refill, or for each step.
+pub fn may_have_room(geometry: Geometry, allowance: Allowance, refills: Refills) -> bool {
+    let Some(rider) = geometry.moved().find(|own| matches!(own.class, Class::Side(_))) else { return true };
+    let is_factor = |own: &&Operand| matches!(own.class, Class::Lhs | Class::Rhs);
+    geometry.moved().filter(is_factor).filter(|own| geometry.lane(own) == geometry.lane(rider)).all(|own| {
+        let least = match geometry.holding(own) {
+            Holding::Column if geometry.buffering(own).level == geometry.plan.streamed_level() => {
+                refills.count(geometry)
+            }
+            Holding::Column => 1,
+            Holding::Row | Holding::Core => geometry.steps().saturating_mul(geometry.shares(own).0),
+        };
+        least <= allowance.in_chain - FILLER_DESCRIPTORS
+    })
+}
+
 pub fn have_room(geometry: Geometry, allowance: Allowance, refills: Refills) -> bool {
-    let rounds = geometry.layout.reduced_loops().filter(|_| refills == Refills::Counted);
-    let refills: i64 = rounds.map(|index| geometry.rounds(index)).product();
+    let refills = refills.count(geometry);
     let all: Vec<(usize, Walk)> = geometry.moved().map(|own| (geometry.lane(own), Walk::new(geometry, own))).collect();
     let mut total = 0;
     for lane in 0..3 {

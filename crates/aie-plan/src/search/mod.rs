@@ -6,9 +6,11 @@ mod grids;
 mod memory;
 mod refine;
 
+use std::cell::Cell;
+
 use aie_ir::{Unsupported, unsupported};
 
-use self::chains::{Allowance, Refills, have_room};
+use self::chains::{Allowance, Refills, have_room, may_have_room};
 use crate::cost::cores::CoreCost;
 use crate::cost::{Cost, Detail, overhead};
 use crate::geometry::Geometry;
@@ -19,28 +21,43 @@ use crate::{Options, Plan};
 
 /// Three measures take turns to send tilings on to the second round, until this many of them can be fed.
 const TILINGS_FED: usize = 48;
-/// The ways of feeding one tiling that are priced, with up to so many refinements of each, and those that are kept.
+/// Where few plans fit the descriptors, a quick round ends with fewer after this many forecasts.
+const LEAST_TILINGS_FED: usize = 12;
+const FORECASTS: usize = 3000;
+/// The ways of feeding one tiling that are tried, priced and kept.
+const HOLDINGS_TRIED: usize = 64;
 const HOLDINGS_PRICED: usize = 12;
-const REFINEMENTS_EACH: usize = 2;
 const HOLDINGS_EACH: usize = 4;
 /// The plans whose launches the cost model plays out. Any other is taken to be slower than its closed form says.
 const PLAYED: usize = 64;
 const PLAYED_IN_DETAIL: usize = 12;
 const UNPLAYED_MARGIN: f64 = 1.1;
 
+/// A thorough search is for work whose quick one gave no plan that compiles.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Quick,
+    Thorough,
+}
+
 /// A plan, after what it is compared by.
 pub type Ranked = (f64, Plan);
 
 /// Plans for the work, best first.
-pub fn search(graph: &Graph, contraction: Option<&Contraction>, options: &Options) -> Result<Vec<Ranked>, Unsupported> {
+pub fn search(
+    graph: &Graph,
+    contraction: Option<&Contraction>,
+    options: &Options,
+    effort: Effort,
+) -> Result<Vec<Ranked>, Unsupported> {
     let layouts = vector_loop_choices(graph, contraction)
         .iter()
         .map(|vector_loops| Layout::new(graph, contraction, vector_loops, &LoopSet::new(), options))
         .collect::<Result<Vec<_>, _>>()?;
     let mut plans = Vec::new();
     for allowance in chains::ALLOWANCES {
-        if plans.is_empty() {
-            plans = ranked(&layouts, options, allowance)?;
+        if plans.is_empty() || effort == Effort::Thorough {
+            plans.extend(ranked(&layouts, options, allowance, effort)?);
         }
     }
     if plans.is_empty() {
@@ -73,11 +90,26 @@ struct Candidate<'a> {
     is_plainest: bool,
 }
 
-fn ranked(layouts: &[Layout], options: &Options, allowance: Allowance) -> Result<Vec<Ranked>, Unsupported> {
-    let (mut held, mut fed) = (Vec::new(), 0);
-    for (layout, tiling) in best_tilings(layouts, options)? {
-        if fed < TILINGS_FED && have_room(Geometry { layout, plan: &tiling }, allowance, Refills::Ignored) {
-            let own = best_holdings(layout, &tiling, options, allowance)?;
+fn ranked(
+    layouts: &[Layout],
+    options: &Options,
+    allowance: Allowance,
+    effort: Effort,
+) -> Result<Vec<Ranked>, Unsupported> {
+    let (mut held, mut fed, forecasts) = (Vec::new(), 0, Cell::new(0));
+    let has_room = |geometry: Geometry, refills: Refills| {
+        may_have_room(geometry, allowance, refills) && {
+            forecasts.update(|count| count + 1);
+            have_room(geometry, allowance, refills)
+        }
+    };
+    for (layout, tiling) in best_tilings(layouts, options, allowance)? {
+        if fed == TILINGS_FED || (effort == Effort::Quick && fed >= LEAST_TILINGS_FED && forecasts.get() > FORECASTS) {
+            break;
+        }
+        if has_room(Geometry { layout, plan: &tiling }, Refills::Ignored) {
+            let own =
+                best_holdings(layout, &tiling, options, allowance, |geometry| has_room(geometry, Refills::Counted))?;
             fed += usize::from(!own.is_empty());
             held.extend(own);
         }
@@ -112,12 +144,17 @@ fn best_holdings<'a>(
     tiling: &Plan,
     options: &Options,
     allowance: Allowance,
+    has_room: impl Fn(Geometry) -> bool,
 ) -> Result<Vec<Candidate<'a>>, Unsupported> {
-    let (chip, holdings) = (options.device.chip(), memory::holdings(layout, tiling, options)?);
+    let (chip, mut holdings) = (options.device.chip(), memory::holdings(layout, tiling, options)?);
+    holdings.retain(|plan| may_have_room(Geometry { layout, plan }, allowance, Refills::Counted));
+    if holdings.is_empty() {
+        return Ok(Vec::new());
+    }
     let core = CoreCost::new(Geometry { layout, plan: tiling }, chip, true);
     let fits = |plan: &Plan| {
         let geometry = Geometry { layout, plan };
-        geometry.fits_memory_tile() && have_room(geometry, allowance, Refills::Counted)
+        geometry.fits_memory_tile() && has_room(geometry)
     };
     let candidate = |plan: Plan, is_plainest: bool| {
         let geometry = Geometry { layout, plan: &plan };
@@ -136,8 +173,8 @@ fn best_holdings<'a>(
         }
     }
     let order = order_by(guessed.len(), |at| guessed[at].0);
-    let refined = |at: usize| refine::refinements(layout, guessed[at].1.clone(), options).into_iter().filter(fits);
-    let plans = order.into_iter().flat_map(|at| refined(at).take(REFINEMENTS_EACH));
+    let refined = |at: usize| refine::fitting(layout, guessed[at].1.clone(), options, fits);
+    let plans = order.into_iter().take(HOLDINGS_TRIED).flat_map(refined);
     let is_new = |plan: &Plan| plainest.as_ref().is_none_or(|plainest| plainest.plan != *plan);
     let mut own: Vec<_> = plans.filter(is_new).take(HOLDINGS_PRICED).map(|plan| candidate(plan, false)).collect();
     own.sort_by(|a, b| a.rank.total_cmp(&b.rank));
@@ -153,10 +190,17 @@ fn order_by(count: usize, key: impl Fn(usize) -> f64) -> Vec<usize> {
 }
 
 /// The cores alone say what is best if the memory tiles can hide the DRAM, and plain streaming if they cannot.
-fn best_tilings<'a>(layouts: &'a [Layout], options: &Options) -> Result<Vec<(&'a Layout, Plan)>, Unsupported> {
+fn best_tilings<'a>(
+    layouts: &'a [Layout],
+    options: &Options,
+    allowance: Allowance,
+) -> Result<Vec<(&'a Layout, Plan)>, Unsupported> {
     let (mut ranks, mut tilings) = (Vec::new(), Vec::new());
     for layout in layouts {
         for plan in cores::tilings(layout, options)? {
+            if !may_have_room(Geometry { layout, plan: &plan }, allowance, Refills::Ignored) {
+                continue;
+            }
             let mut streamed = memory::streaming(layout, &plan);
             refine::share_windows(layout, &mut streamed, options);
             let geometry = Geometry { layout, plan: &streamed };

@@ -87,18 +87,21 @@ fn cut(layout: &Layout, plan: &mut Plan, chip: Chip) {
     }
 }
 
-/// The plan with all that may make it faster, then with less and less, down to none.
-pub fn refinements(layout: &Layout, plan: Plan, options: &Options) -> Vec<Plan> {
-    let (chip, windowed) = (options.device.chip(), plan);
-    let mut plans: Vec<Plan> = Vec::new();
-    for classes in [&CLASSES[..], &CLASSES[..2], &[]] {
-        let mut refined = windowed.clone();
+/// The two most refined versions of a plan that `fits`.
+pub fn fitting(layout: &Layout, plan: Plan, options: &Options, fits: impl Fn(&Plan) -> bool) -> Vec<Plan> {
+    let unwindowed = || {
+        let plain = |own: Buffering| Buffering { windowed: false, ..own };
+        Some(Plan { lhs: plain(plan.lhs), rhs: plain(plan.rhs), ..plan.clone() }).filter(|other| *other != plan)
+    };
+    // Pools and parts only add descriptors.
+    let Some(base) = Some(plan.clone()).filter(&fits).or_else(|| unwindowed().filter(&fits)) else { return Vec::new() };
+    let refined = [&CLASSES[..], &CLASSES[..2], &[]].map(|classes| {
+        let mut refined = base.clone();
         pool(layout, &mut refined, classes, options);
-        cut(layout, &mut refined, chip);
-        plans.push(refined);
-    }
-    let plain = |own: Buffering| Buffering { windowed: false, ..own };
-    plans.extend([windowed.clone(), Plan { lhs: plain(windowed.lhs), rhs: plain(windowed.rhs), ..windowed }]);
+        cut(layout, &mut refined, options.device.chip());
+        refined
+    });
+    let mut plans = [&refined[..], std::slice::from_ref(&base)].concat();
     plans.dedup();
-    plans
+    plans.into_iter().filter(|plan| *plan == base || fits(plan)).take(2).collect()
 }
