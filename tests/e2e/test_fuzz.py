@@ -32,7 +32,7 @@ class Miscompiling(Tools):
 
 def test_a_wrong_answer_is_found_and_shrunk(tmp_path):
     tools = Miscompiling(tmp_path)
-    case = next(x for number in range(100) if "maximumf" in (x := generate(1, number)).text() and x.kind == "map")
+    case = next(x for number in range(500) if "maximumf" in (x := generate(1, number)).text() and x.kind == "map")
     [verdict] = judge(tools, [case], confirm=False)
     assert verdict.outcome == FAILED
     small, reason = shrink(tools, 1, case, verdict.reasons[0], attempts=12)

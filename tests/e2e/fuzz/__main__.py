@@ -36,8 +36,8 @@ def summarize(verdicts):
     passed = [verdict for verdict in verdicts if verdict.outcome != FAILED]
     table("Reasons for the CPU:", Counter(signature(reason) for verdict in passed for reason in verdict.reasons))
     table("Checked by NumPy alone:", Counter(signature(x.unconfirmed) for x in passed if x.unconfirmed))
-    loose, elements = sum(x.loose_elements for x in passed), sum(x.elements for x in passed)
-    print(f"{elements} elements compared; {loose / max(elements, 1):.1%} have a bound above a tenth of the mean")
+    loose = sum(2 * verdict.loose_elements > verdict.elements for verdict in passed)
+    print(f"In {loose} cases, most elements have a bound above a tenth of the mean magnitude.")
 
 
 def main():

@@ -68,10 +68,10 @@ class Writer:
     def extents(self, choices, names, budget, large, dynamic, may_be_huge=False):
         """An extent for each letter, with a product up to `budget`. Those in `large` carry most of the work."""
         # Only a huge product overfills the memory tiles, and makes the planner choose what stays in them.
-        scale = choices.pick("scale", {"small": 5, "medium": 4, "long": 1, "huge": 1.5 * may_be_huge})
+        scale = choices.pick("scale", {"small": 5, "medium": 4, "long": 1, "huge": 0.6 * may_be_huge})
         budget *= 30 if scale == "huge" else 1
         longest = choices.pick("longest", large) if large and scale in ("long", "huge") else None
-        open_ended = choices.chance("dynamic", 0.15)
+        open_ended = scale != "huge" and choices.chance("dynamic", 0.15)
         sizes, is_dynamic = {}, {}
         for name in names:
             own = choices / name
@@ -81,7 +81,11 @@ class Writer:
             sizes[name] = step * own.number("size", 1, max(most // step, 1))
             if len(sizes) > 1 and own.chance("square", 0.1):
                 sizes[name] = list(sizes.values())[-2]
-            is_dynamic[name] = open_ended and own.chance("dynamic", 0.6 if name in dynamic else 0.02)
+            # Every dynamic extent may be padded to a long tile, and several such take minutes to simulate.
+            is_open = open_ended and sum(is_dynamic.values()) < (2 if len(names) < 4 else 1)
+            is_dynamic[name] = is_open and own.chance("dynamic", 0.6 if name in dynamic else 0.02)
+        # Depth fills the memory tiles, while a shallow product of this size would only have a vast result.
+        sizes |= {name: sizes[name] + 128 for name in sizes if name == "k" and scale == "huge"}
         while math.prod(sizes.values()) > budget:
             name = max(sizes, key=lambda name: sizes[name] / (16 if name == longest else 1))
             sizes[name] = (sizes[name] + 1) // 2

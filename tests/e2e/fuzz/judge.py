@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from .numbers import is_float
-from .tools import Failure
+from .tools import FALLBACK, Failure, OutOfTime
 
 NPU, MIXED, CPU, NO_DISPATCH, FAILED = "on the NPU", "partly on the NPU", "on the CPU", "no dispatch", "failed"
 REFUSED = "sent to llvm-cpu, which cannot compile it without the plugin either"
@@ -59,7 +59,8 @@ def _by_halves(cases, attempt):
         outcomes = [
             x for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]) for x in _by_halves(half, attempt)
         ]
-        if not any(isinstance(outcome, Failure) for outcome in outcomes):
+        # Slow cases add up. A launch that is stuck does not run out of time: the simulator reports it.
+        if not isinstance(failure, OutOfTime) and not any(isinstance(outcome, Failure) for outcome in outcomes):
             outcomes[0] = Failure(f"only with the cases up to {cases[-1].number}, {failure}")
         return outcomes
 
@@ -69,12 +70,27 @@ def _run(tools, module, cases):
     return [list(islice(runs, len(case.runs))) for case in cases]
 
 
-def _verdict(case, dispatches, runs):
-    if problem := next(filter(None, map(_difference, case.runs, runs)), None):
-        return Verdict(FAILED, [problem])
+def _reference_text(cases):
+    """llvm-cpu often fails to link `fminf`. The two kinds of minimum differ only on NaNs, which are not compared."""
+    return re.sub(r"(min|max)numf", r"\1imumf", "".join(case.text() for case in cases))
+
+
+def _is_as_without_the_plugin(tools, case, runs):
+    """A dispatch that falls back has llvm-cpu's own errors."""
+    try:
+        [own] = _run(tools, tools.compile_for_cpu(_reference_text([case]), case.flags, FALLBACK), [case])
+    except Failure:
+        return False
+    return not any(map(_difference, case.runs, runs, own))
+
+
+def _verdict(tools, case, dispatches, runs):
     # IREE merges equal dispatches, and keeps the first one's name.
     own = [x for x in dispatches if x["name"].startswith(f"{case.name}_dispatch")]
     reasons = [x["reason"] for x in own if x["placement"] == "cpu"]
+    problem = next(filter(None, map(_difference, case.runs, runs)), None)
+    if problem and not (reasons and _is_as_without_the_plugin(tools, case, runs)):
+        return Verdict(FAILED, [problem])
     if any(x["placement"] == "npu" and x["name"] not in run.launches for x in own for run in runs):
         return Verdict(FAILED, ["a dispatch that the report puts on the NPU was not launched"])
     if not all(reasons):
@@ -98,14 +114,12 @@ def judge(tools, cases, confirm=True):
         return [(dispatches, runs) for runs in _run(tools, module, cases)]
 
     def on_cpu(cases):
-        # llvm-cpu often fails to link `fminf`. The two kinds of minimum differ only on NaNs, which are not compared.
-        text = re.sub(r"(min|max)numf", r"\1imumf", "".join(case.text() for case in cases))
-        return _run(tools, tools.compile_for_cpu(text, cases[0].flags), cases)
+        return _run(tools, tools.compile_for_cpu(_reference_text(cases), cases[0].flags), cases)
 
     references = _by_halves(cases, on_cpu) if confirm else [None] * len(cases)
     verdicts = []
     for case, outcome, reference in zip(cases, _by_halves(cases, on_npu), references, strict=True):
-        verdict = Verdict(FAILED, [str(outcome)]) if isinstance(outcome, Failure) else _verdict(case, *outcome)
+        verdict = Verdict(FAILED, [str(outcome)]) if isinstance(outcome, Failure) else _verdict(tools, case, *outcome)
         if isinstance(outcome, Failure) and (reason := tools.refusal_by_cpu(case.text(), case.flags)):
             verdict = Verdict(REFUSED, [reason])
         elif isinstance(reference, Failure):

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,15 @@ REFERENCE = [
     for x in ("target-vector-width-in-bytes=8", "disable-vector-peeling", "disable-distribution", "target-cpu=host")
 ]
 REFERENCE += ["--verify=false", "--iree-hal-memoization=false", "--iree-hal-indirect-command-buffers=false"]
+# What the plugin gives llvm-cpu by default.
+FALLBACK = ["--iree-llvmcpu-target-cpu=generic"]
 
 
 class Failure(Exception):
+    pass
+
+
+class OutOfTime(Failure):
     pass
 
 
@@ -76,7 +83,7 @@ class Tools:
     def refusal_by_cpu(self, text, flags):
         """Why the NPU does not take a program that llvm-cpu cannot compile, with the plugin or without."""
         try:
-            self.compile_for_cpu(text, flags, options=["--iree-llvmcpu-target-cpu=generic"])
+            self.compile_for_cpu(text, flags, FALLBACK)
         except Failure:
             try:
                 self.compile(text, [*flags, "--iree-amdaie-cpu-fallback=false"])
@@ -99,6 +106,8 @@ class Tools:
         finally:
             child.kill()
             child.join()
+        if child.exitcode == -signal.SIGXCPU:
+            raise OutOfTime(f"the run takes more than {CPU_SECONDS} s")
         errors = (self.directory / "errors.txt").read_text(errors="replace")
         raise Failure(f"the run exits with {child.exitcode}: {errors[:3000]}")
 
