@@ -129,6 +129,19 @@ impl Dma {
 }
 
 impl Design {
+    pub fn empty(device: Device) -> Design {
+        Design {
+            device,
+            buffers: Vec::new(),
+            locks: Vec::new(),
+            dmas: Vec::new(),
+            flows: Vec::new(),
+            connections: Vec::new(),
+            cores: Vec::new(),
+            sequence: Sequence { tensors: Vec::new(), steps: Vec::new(), macs: 0.into() },
+        }
+    }
+
     /// The code generator's input for `core`, once resources are assigned.
     pub fn program(&self, core: &Core) -> Result<Program, Unsupported> {
         let unassigned = self.buffers.iter().any(|buffer| buffer.addresses.is_none())

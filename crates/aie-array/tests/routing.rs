@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use aie_arch::{Bytes, Channel, Chip, Device, Direction, Port, Tile, TileKind};
 use aie_array::design::{Buffer, BufferRef, Descriptor, Dma, DmaRef, Flow};
 use aie_array::{Design, route};
-use aie_image::payload::Sequence;
 use aie_image::payload::pattern::Pattern;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -49,16 +48,7 @@ fn design(device: Device, wishes: &[Wish]) -> Design {
     let channels = device.tiles().flat_map(|tile| tile.kind().channels().map(move |channel| (tile, channel)));
     let (mut senders, mut receivers): (Vec<_>, Vec<_>) =
         channels.partition(|(_, own)| own.direction == Direction::Mm2s);
-    let mut design = Design {
-        device,
-        buffers: Vec::new(),
-        locks: Vec::new(),
-        dmas: Vec::new(),
-        flows: Vec::new(),
-        connections: Vec::new(),
-        cores: Vec::new(),
-        sequence: Sequence { tensors: Vec::new(), steps: Vec::new(), macs: 0.into() },
-    };
+    let mut design = Design::empty(device);
     let take = |free: &mut Vec<_>, choice: &Index| (!free.is_empty()).then(|| free.remove(choice.index(free.len())));
     for (source, has_packets, targets) in wishes {
         let targets: Vec<_> = targets.iter().filter_map(|target| take(&mut receivers, target)).collect();

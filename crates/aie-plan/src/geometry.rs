@@ -48,7 +48,7 @@ impl Geometry<'_> {
         let Plan { rows, columns, .. } = self.plan;
         let by_row = |operand: &Operand| operand.axes.contains(&rows.along) && rows.count > 1;
         let along_rows = |operand: &&Operand| {
-            let factor = self.layout.multiplier.is_some() && matches!(operand.class, Class::Lhs | Class::Rhs);
+            let factor = self.layout.multiplier.is_some() && operand.class.arrives_each_step();
             factor && !operand.axes.contains(&columns.along) && operand.axes.contains(&rows.along)
         };
         // A core has one channel to spare for a stream from another column.
@@ -61,7 +61,7 @@ impl Geometry<'_> {
 
     /// The channel that carries an operand, as the array's lowering will choose it: 0 or 1 inwards, and 2 outwards.
     pub fn lane(&self, operand: &Operand) -> usize {
-        let streamed = || self.moved().filter(|other| matches!(other.class, Class::Lhs | Class::Rhs));
+        let streamed = || self.moved().filter(|other| other.class.arrives_each_step());
         let crosses = |operand: &Operand| self.holding(operand) == Holding::Row;
         match streamed().position(|other| other.value == operand.value) {
             None if operand.class == Class::Output => 2,

@@ -4,7 +4,6 @@
 
 use crate::geometry::{Geometry, Holding};
 use crate::layout::{Dimension, Operand};
-use crate::work::Class;
 
 /// Shares that lie side by side in host memory and move together, in longer runs.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +58,7 @@ impl<'a> Geometry<'a> {
 
     /// The most parts into which the outermost loop of the reduction can cut a resident operand.
     pub fn divisible(self, operand: &Operand) -> Option<Parts> {
-        let is_factor = self.layout.multiplier.is_some() && matches!(operand.class, Class::Lhs | Class::Rhs);
+        let is_factor = self.layout.multiplier.is_some() && operand.class.arrives_each_step();
         (is_factor && self.buffering(operand).level < self.plan.streamed_level()).then_some(())?;
         let steps = |index: usize| self.rounds(index) * self.plan.tiles_per_block[index];
         let mut stepped = self.layout.reduced_loops().filter(|&index| steps(index) > 1);

@@ -29,6 +29,12 @@ pub enum Class {
     Temporary,
 }
 
+impl Class {
+    pub fn arrives_each_step(self) -> bool {
+        matches!(self, Class::Lhs | Class::Rhs)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Action {
     Fill(Scalar),

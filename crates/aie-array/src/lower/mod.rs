@@ -15,9 +15,8 @@ mod sequence;
 mod views;
 
 use aie_arch::{Bytes, Device, Direction, Tile};
-use aie_image::payload::Sequence;
+use aie_ir::Unsupported;
 use aie_ir::nest::Nest;
-use aie_ir::{Expr, Unsupported};
 
 use self::links::Links;
 use crate::design::{Buffer, BufferRef, CoreStep, Descriptor, Design, Dma, DmaRef, Lock, LockRef};
@@ -30,16 +29,7 @@ pub fn lower(
     scratch_bytes: impl Fn(&[CoreStep]) -> Result<u32, Unsupported>,
 ) -> Result<Design, Unsupported> {
     let links = Links::of(nest, device)?;
-    let mut design = Design {
-        device,
-        buffers: Vec::new(),
-        locks: Vec::new(),
-        dmas: Vec::new(),
-        flows: Vec::new(),
-        connections: Vec::new(),
-        cores: Vec::new(),
-        sequence: Sequence { tensors: Vec::new(), steps: Vec::new(), macs: Expr::Const(0) },
-    };
+    let mut design = Design::empty(device);
     let cores = core_tiles::add(&mut design, &links, scratch_bytes)?;
     let shims = memory_tiles::add(&mut design, &links, &cores)?;
     design.sequence = sequence::of(&links, &shims)?;

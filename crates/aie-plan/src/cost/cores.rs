@@ -94,7 +94,7 @@ impl CoreCost {
         let in_turn =
             |operand: &Operand| if geometry.holding(operand) == Holding::Core { plan.rows.count as f64 } else { 1.0 };
         let (mut lanes, mut drain, mut riders) = ([0.0; 2], 0.0, 0.0);
-        let streamed = geometry.moved().filter(|operand| matches!(operand.class, Class::Lhs | Class::Rhs)).count();
+        let streamed = geometry.moved().filter(|operand| operand.class.arrives_each_step()).count();
         let has_riders = geometry.moved().any(|operand| matches!(operand.class, Class::Side(_)));
         for operand in geometry.moved() {
             // The first lane has a channel for each core if it carries nothing else.

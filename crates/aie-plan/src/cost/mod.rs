@@ -93,7 +93,7 @@ impl<'a> Cost<'a> {
     /// The slowest resource, plus what the cores must wait for: first moves, last moves and single buffers' refills.
     pub fn rough_cycles(&self) -> f64 {
         let waited = |own: &Traffic| {
-            (if own.depth == 1 && own.is_factor() { own.moves } else { 1.0 }) / (own.parts as f64).sqrt()
+            (if own.depth == 1 && own.class.arrives_each_step() { own.moves } else { 1.0 }) / (own.parts as f64).sqrt()
         };
         let exposed: f64 = self.traffic.iter().map(|own| waited(own) * own.dram.max(own.shim * 0.75)).sum();
         let hidden_dram: f64 = self.traffic.iter().map(|own| (own.moves - waited(own)) * own.dram).sum();

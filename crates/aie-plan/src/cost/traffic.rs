@@ -234,8 +234,4 @@ impl Traffic {
             (self.tasks, self.issue) = (tasks / self.channels, issue_cycles(chip, fresh.count() as f64 / tasks));
         }
     }
-
-    pub fn is_factor(&self) -> bool {
-        matches!(self.class, Class::Lhs | Class::Rhs)
-    }
 }

@@ -46,7 +46,7 @@ impl Refills {
 /// A quick test that most plans with riders fail: their chain has a descriptor for each refill, or for each step.
 pub fn may_have_room(geometry: Geometry, allowance: Allowance, refills: Refills) -> bool {
     let Some(rider) = geometry.moved().find(|own| matches!(own.class, Class::Side(_))) else { return true };
-    let is_factor = |own: &&Operand| matches!(own.class, Class::Lhs | Class::Rhs);
+    let is_factor = |own: &&Operand| own.class.arrives_each_step();
     geometry.moved().filter(is_factor).filter(|own| geometry.lane(own) == geometry.lane(rider)).all(|own| {
         let least = match geometry.holding(own) {
             Holding::Column if geometry.buffering(own).level == geometry.plan.streamed_level() => {
@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
     /// The steps of the reduction that one transfer serves.
     fn steps(&self) -> impl Iterator<Item = Span> {
         let Geometry { layout, plan } = self.geometry;
-        let is_stepped = matches!(self.operand.class, Class::Lhs | Class::Rhs);
+        let is_stepped = self.operand.class.arrives_each_step();
         let loops = [true, false].into_iter().flat_map(|refills| layout.reduced_loops().map(move |own| (own, refills)));
         loops.filter(move |_| is_stepped).map(|(index, refills)| {
             let held = (self.supply.piece(index) / plan.core_tile[index]).max(1);

@@ -32,7 +32,7 @@ impl Tiler<'_> {
         };
         let mut body = Vec::new();
         for phase in [Phase::Before, Phase::During, Phase::After].into_iter().filter(|phase| phases.contains(phase)) {
-            let streams = |class: Class| matches!(class, Class::Lhs | Class::Rhs) && phase == Phase::During;
+            let streams = |class: Class| class.arrives_each_step() && phase == Phase::During;
             body.extend(moves(&|class| class == Class::Side(phase) || streams(class)));
             let stages = geometry.layout.work.stages.iter().filter(|stage| stage.phase == phase);
             body.extend(stages.map(|stage| self.stage(stage)));

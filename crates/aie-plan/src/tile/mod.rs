@@ -79,7 +79,7 @@ impl Tiler<'_> {
     fn block(&mut self, level: usize, at: &Position) -> Vec<Statement> {
         let plan = self.geometry.plan;
         let mut body = self.host_moves(level, at, |class| class == Class::Side(Phase::Before));
-        body.extend(self.host_moves(level, at, |class| matches!(class, Class::Lhs | Class::Rhs)));
+        body.extend(self.host_moves(level, at, Class::arrives_each_step));
         if let Some(&index) = plan.block_loops.get(level) {
             let (tiles, mut inside) = (self.new_loop(plan.tiles_per_block[index]), at.clone());
             inside.tile[index] = tiles.counter.into();
