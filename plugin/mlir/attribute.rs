@@ -90,6 +90,10 @@ impl<'c> Attr<'c> {
                 .is_of_dialect(dialect)
     }
 
+    pub fn r#type(self) -> Type<'c> {
+        Type(self.0.r#type())
+    }
+
     pub fn is_resource(self) -> bool {
         // SAFETY: the attribute is live.
         unsafe { mlir_sys::mlirAttributeIsADenseResourceElements(self.raw()) }

@@ -126,7 +126,12 @@ impl<'c> Op<'c> {
 
     /// The elements of a constant tensor, row-major and little-endian, be they in its attribute or in a resource.
     pub fn constant_bytes(self) -> Option<Vec<u8>> {
-        let value = self.attr("value")?;
+        self.tensor_bytes("value")
+    }
+
+    /// The same for any attribute, such as a global's initial value.
+    pub fn tensor_bytes(self, name: &str) -> Option<Vec<u8>> {
+        let value = self.attr(name)?;
         if !value.is_resource() {
             return value.dense_bytes();
         }
@@ -137,7 +142,7 @@ impl<'c> Op<'c> {
         let printed = self.cloned().0.to_string_with_flags(flags).ok()?;
         // The first word is the alignment.
         let digits = printed.rsplit('"').nth(1)?.strip_prefix("0x")?.get(8..)?;
-        let (bytes, of) = (const_hex::decode(digits).ok()?, self.result().ok()?.r#type());
+        let (bytes, of) = (const_hex::decode(digits).ok()?, value.r#type());
         (bytes.len() as i64 * 8 == of.shape()?.iter().product::<i64>() * of.element()?.stored_bits()).then_some(bytes)
     }
 

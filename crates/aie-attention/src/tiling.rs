@@ -221,6 +221,5 @@ fn divide_up(count: i64, divisor: i64) -> i64 {
 }
 
 pub fn product(factors: &[Element]) -> Product {
-    let factor = |element| Factor { element, unsigned: false };
-    Product { lhs: factor(factors[0]), rhs: factor(factors[1]), sum: Element::F32 }
+    Product { lhs: Factor::of(factors[0]), rhs: Factor::of(factors[1]), sum: Element::F32 }
 }

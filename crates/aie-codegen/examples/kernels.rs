@@ -26,6 +26,8 @@ const TABLE: &[&str] = &[
     "aie2p i8 i8 64 64 128",
     "aie2p bf16 bf16 64 64 64 bfp16",
     "aie2p bf16 bf16 64 64 64 bfp16 bt",
+    "aie2p bf16 blocks 64 64 64 bfp16",
+    "aie2p bf16 blocks 64 128 64 bfp16",
     "aie2p bf16 bf16 64 64 64",
     "aie2p bf16 bf16 64 64 64 bt",
     "aie2p i16 i16 64 64 64",

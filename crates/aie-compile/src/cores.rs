@@ -33,7 +33,12 @@ pub fn assign_resources(design: &mut Design, options: &Options) -> Result<f64, E
             compute.body.clone(),
             Vec::from_iter(compute.operands().map(|own| own.strides.clone())),
         );
-        let load = || aie_codegen::product_load(chip, compute, options.codegen()).map(multiply_loop);
+        let load = || {
+            let mut usage = multiply_loop(aie_codegen::product_load(chip, compute, options.codegen())?);
+            // Exponents are loaded with their mantissas.
+            usage.accesses.splice(2..2, compute.inputs[2..].iter().map(|_| 0.0));
+            Some(usage)
+        };
         known.borrow_mut().entry(key).or_insert_with(load).clone()
     })
 }

@@ -1,6 +1,6 @@
 //! Integer expressions of push constants and loop counters.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,16 @@ impl Expr {
         }
     }
 
+    /// Whether its form shows that it is a multiple.
+    pub fn is_multiple(&self, of: i64) -> bool {
+        match self {
+            Expr::Const(value) => value % of == 0,
+            Expr::Binary(Operator::Mul, a, b) => a.is_multiple(of) || b.is_multiple(of),
+            Expr::Binary(Operator::Add | Operator::Min | Operator::Max, a, b) => a.is_multiple(of) && b.is_multiple(of),
+            _ => false,
+        }
+    }
+
     pub fn uses(&self, counter: Counter) -> bool {
         match self {
             Expr::Counter(own) => *own == counter,
@@ -153,6 +163,21 @@ impl<T: Into<Expr>> Mul<T> for Expr {
     type Output = Expr;
     fn mul(self, other: T) -> Expr {
         Expr::binary(Operator::Mul, self, other.into())
+    }
+}
+
+/// Divides a multiple of the divisor, and keeps an expression linear where its terms show that it is one.
+impl Div<i64> for Expr {
+    type Output = Expr;
+    fn div(self, divisor: i64) -> Expr {
+        use Operator::{Add, Max, Min, Mul};
+        match self {
+            _ if divisor == 1 || !self.is_multiple(divisor) => self.floor_div(divisor),
+            Expr::Binary(Mul, a, b) if b.is_multiple(divisor) => *a * (*b / divisor),
+            Expr::Binary(Mul, a, b) => *a / divisor * *b,
+            Expr::Binary(operator @ (Add | Min | Max), a, b) => Expr::binary(operator, *a / divisor, *b / divisor),
+            _ => self.floor_div(divisor),
+        }
     }
 }
 

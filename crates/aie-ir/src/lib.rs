@@ -3,6 +3,7 @@
 //! The three levels mirror the MLIR of the operations that hold them: a [`dispatch::Dispatch`] is what IREE sends, a
 //! [`nest::Nest`] is the same work tiled for the array, and a [`program::Program`] is one core's slice of it.
 
+pub mod blocks;
 pub mod body;
 pub mod dispatch;
 mod element;

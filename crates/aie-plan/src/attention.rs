@@ -174,7 +174,7 @@ impl Search<'_> {
         multiplier.scratch_bytes(moved_by(0) * extent(3), moved_by(1) * extent(4), extent(2) * extent(5)).into()
     }
 
-    fn estimate<B>(&self, compute: &Compute<B>) -> f64 {
+    fn estimate<B: PartialEq>(&self, compute: &Compute<B>) -> f64 {
         let (chip, options) = (self.options.device.chip(), self.options.codegen());
         if let Some(load) = aie_codegen::product_load(chip, compute, options) {
             return load.cycles as f64;

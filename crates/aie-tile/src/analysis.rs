@@ -29,7 +29,7 @@ impl Analysis {
     pub fn of(dispatch: &Dispatch, options: &Options) -> Result<Analysis, Error> {
         limits::check_dispatch(dispatch)?;
         let graph = Graph::of(dispatch)?;
-        let rewritten = graph.as_contraction(options.precision);
+        let rewritten = graph.as_contraction(options);
         limits::check_graph(&graph, rewritten.is_some())?;
         let (graph, contraction) = rewritten.map_or((graph, None), |(graph, contraction)| (graph, Some(contraction)));
         let macs = summarize(dispatch).macs;

@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ops::{Add, Mul};
+use std::ops::{Add, Div, Mul};
 
 use aie_codegen::{Load, Multiplier};
-use aie_ir::{Error, Expr, Operator, unsupported};
+use aie_ir::{Error, Expr, Operator, blocks, unsupported};
 
 use crate::Options;
 use crate::graph::contraction::Contraction;
@@ -50,6 +50,8 @@ pub struct Operand {
     pub boxed: bool,
     /// Whether its words lie across the vector loop, so that a core moves its elements one by one.
     pub crosswise: bool,
+    /// Whether its elements are whole blocks of floats, each of which covers several steps of the reduced loop.
+    pub in_blocks: bool,
 }
 
 impl Operand {
@@ -68,9 +70,15 @@ impl Operand {
 #[derive(Clone, Debug)]
 pub struct Dimension {
     pub loops: Vec<(usize, i64)>,
+    /// The steps that share one element.
+    pub shared_by: i64,
 }
 
 impl Dimension {
+    fn along(index: usize) -> Dimension {
+        Dimension { loops: vec![(index, 1)], shared_by: 1 }
+    }
+
     /// The loop that has the dimension's own stride.
     pub fn finest(&self) -> usize {
         self.loops[self.loops.len() - 1].0
@@ -78,21 +86,22 @@ impl Dimension {
 
     pub fn offset<T: Sum>(&self, position: impl Fn(usize) -> T) -> T {
         let terms = self.loops.iter().map(|&(index, step)| position(index) * step);
-        terms.reduce(|sum, term| sum + term).unwrap_or(0.into())
+        terms.reduce(|sum, term| sum + term).unwrap_or(0.into()) / self.shared_by
     }
 
     /// How much of it the loops cover, given their sizes.
     pub fn size<T: Sum>(&self, size: impl Fn(usize) -> T) -> T {
         match self.loops[..] {
-            [(only, _)] => size(only),
+            [(only, _)] if self.shared_by == 1 => size(only),
+            [(only, _)] => size(only) / self.shared_by,
             _ => self.offset(|index| size(index) + T::from(-1)) + T::from(1),
         }
     }
 }
 
 /// A number or an expression.
-pub trait Sum: From<i64> + Add<Output = Self> + Mul<i64, Output = Self> {}
-impl<T: From<i64> + Add<Output = T> + Mul<i64, Output = T>> Sum for T {}
+pub trait Sum: From<i64> + Add<Output = Self> + Mul<i64, Output = Self> + Div<i64, Output = Self> {}
+impl<T: From<i64> + Add<Output = T> + Mul<i64, Output = T> + Div<i64, Output = T>> Sum for T {}
 
 /// The work with its vector loops chosen.
 #[derive(Clone, Debug)]
@@ -217,7 +226,7 @@ impl Layout {
         (if transposed { vec![natural[1], natural[0]] } else { natural.to_vec() }, vec![k, own])
     }
 
-    fn micro_size(&self, index: usize) -> i64 {
+    pub fn micro_size(&self, index: usize) -> i64 {
         let role = self.vector_loops.iter().position(|&own| own == index);
         self.multiplier.as_ref().zip(role).map_or(1, |(multiplier, role)| multiplier.micro[role].into())
     }
@@ -231,7 +240,7 @@ impl Layout {
         let is_row = |&own: &usize| {
             let is_apart = |(&at, stride): (&usize, &Expr)| {
                 at == own
-                    || is_multiple(stride, WORD_BITS / value.element.stored_bits())
+                    || stride.is_multiple(WORD_BITS / value.element.stored_bits())
                     || stride.constant().is_none_or(|stride| stride >= self.extents[own])
             };
             self.is_contiguous(value, own) && value.strides.iter().all(is_apart)
@@ -241,6 +250,9 @@ impl Layout {
     }
 
     fn operand(&self, index: usize, class: Class) -> Operand {
+        if self.work.blocks == Some(index) {
+            return self.operand_in_blocks(index, class);
+        }
         let value = &self.work.graph.values[index];
         let (micro_order, outer_order) = self.vector_orders(index);
         let micro: Vec<_> =
@@ -271,14 +283,14 @@ impl Layout {
         let mut relaid = narrow && word_axis.is_none();
         if let Some(axis) = word_axis.filter(|_| narrow) {
             let whole_words =
-                |(&at, stride): (&usize, &Expr)| at == axis || is_multiple(stride, WORD_BITS / element_bits);
+                |(&at, stride): (&usize, &Expr)| at == axis || stride.is_multiple(WORD_BITS / element_bits);
             relaid = !(self.is_contiguous(value, axis) && value.strides.iter().all(whole_words));
             axes.retain(|&at| at != axis);
             axes.push(axis);
         }
         let strides = axes.iter().map(|at| value.strides[at].constant()).collect();
         let widened = narrow && word_axis.is_none();
-        let dimensions = axes.iter().map(|&at| Dimension { loops: vec![(at, 1)] }).collect();
+        let dimensions = axes.iter().map(|&at| Dimension::along(at)).collect();
         let windows = self.windows(value, &axes, relaid).filter(|_| !widened);
         let is_alone = |at: usize| windows.iter().flatten().any(|own| own.loops == [(at, 1)]);
         let is_vectorized = self.multiplier.is_none() && value.has(along);
@@ -296,6 +308,31 @@ impl Layout {
             core_order,
             widened,
             relaid,
+            in_blocks: false,
+        }
+    }
+
+    /// Eight blocks side by side are a micro tile already, so nothing packs them.
+    fn operand_in_blocks(&self, index: usize, class: Class) -> Operand {
+        let (value, axes) = (&self.work.graph.values[index], self.vector_orders(index).1);
+        Operand {
+            value: index,
+            class,
+            element_bits: 8 * blocks::BYTES,
+            strides: axes.iter().map(|at| value.strides[at].constant()).collect(),
+            dimensions: vec![
+                Dimension { shared_by: blocks::TERMS, ..Dimension::along(axes[0]) },
+                Dimension::along(axes[1]),
+            ],
+            windows: None,
+            micro: Vec::new(),
+            core_order: axes.clone(),
+            axes,
+            widened: false,
+            relaid: false,
+            boxed: false,
+            crosswise: false,
+            in_blocks: true,
         }
     }
 
@@ -312,7 +349,7 @@ impl Layout {
             };
             match dimensions.first().filter(|_| !relaid || dimensions.len() > 1).and_then(step_within) {
                 Some(step) => dimensions[0].loops.insert(0, (at, step)),
-                None => dimensions.insert(0, Dimension { loops: vec![(at, 1)] }),
+                None => dimensions.insert(0, Dimension::along(at)),
             }
         }
         dimensions.iter().any(|own| own.loops.len() > 1).then_some(dimensions)
@@ -354,15 +391,6 @@ fn magnitude(stride: &Expr) -> i64 {
         Expr::Const(value) => *value,
         Expr::Binary(Operator::Mul, a, b) => magnitude(a).saturating_mul(magnitude(b)),
         _ => NOMINAL_EXTENT,
-    }
-}
-
-fn is_multiple(expr: &Expr, of: i64) -> bool {
-    match expr {
-        Expr::Const(value) => value % of == 0,
-        Expr::Binary(Operator::Mul, a, b) => is_multiple(a, of) || is_multiple(b, of),
-        Expr::Binary(Operator::Add, a, b) => is_multiple(a, of) && is_multiple(b, of),
-        _ => false,
     }
 }
 

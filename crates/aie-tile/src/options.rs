@@ -24,9 +24,13 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether products of floats are in block floating point.
+    pub fn multiplies_blocks(&self) -> bool {
+        matches!(self.precision, Precision::Bfp16 | Precision::Fast) && self.device.chip().has_block_floats()
+    }
+
     pub fn codegen(&self) -> aie_codegen::Options {
-        let fast = self.precision == Precision::Fast;
-        let bfp16 = self.precision == Precision::Bfp16 || (fast && self.device.chip().has_block_floats());
+        let (bfp16, fast) = (self.multiplies_blocks(), self.precision == Precision::Fast);
         let kilobyte = KILOBYTE_PACKET_WORDS * self.device.chip().default_machine().control_word.0 as u32;
         aie_codegen::Options { bfp16, fast, kilobyte_cycles: self.passes.map_or(0, |passes| kilobyte / passes.max(1)) }
     }

@@ -61,6 +61,8 @@ pub struct Work {
     pub used: Vec<(usize, Class)>,
     /// For each value of a factor, its side: 0 or 1.
     pub sides: BTreeMap<usize, usize>,
+    /// The value of a factor that lies in block floating point.
+    pub blocks: Option<usize>,
 }
 
 impl Work {
@@ -71,7 +73,8 @@ impl Work {
         padded: &LoopSet,
         precision: Precision,
     ) -> Result<Work, Error> {
-        let mut work = Work { graph: graph.clone(), operations: Vec::new(), used: Vec::new(), sides: BTreeMap::new() };
+        let (operations, used, sides) = Default::default();
+        let mut work = Work { graph: graph.clone(), operations, used, sides, blocks: None };
         let mut kept = BTreeMap::new();
         work.reduce_into_outputs();
         match contraction {
@@ -161,6 +164,7 @@ impl Work {
             });
             self.sides.insert(inputs[side], side);
         }
+        self.blocks = contraction.product().side_in_blocks().map(|side| inputs[side]);
         let action = Action::Multiply(contraction.product().body());
         self.operations.push(Operation { phase: Phase::During, inputs, outputs: vec![reduction.result], action });
         Ok(())

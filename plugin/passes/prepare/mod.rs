@@ -58,7 +58,6 @@ pub fn run(unit: &Unit) -> Result<()> {
         layout::run(unit, function)?;
         kinds::rewrite(function, unit)?;
     }
-    let is_open = |&op: &Op| rows::is_structured(op) && !layout::is_in_dispatch(op);
     let structured: Vec<Op> = functions.iter().copied().flat_map(Op::walk).filter(is_open).collect();
     structured.iter().copied().try_for_each(rows::keep_apart)?;
     for op in structured.into_iter().filter(|op| op.result().is_ok()) {
@@ -77,10 +76,24 @@ pub fn run(unit: &Unit) -> Result<()> {
         }
     }
     functions.iter().try_for_each(|&function| fusion::join_norms(unit, function))?;
+    let cores = i64::from(unit.options.plan.device.rows() * unit.options.plan.device.columns());
+    if precision::may_pack(&unit.options.plan) {
+        for &function in &functions {
+            let (is_alone, is_whole) = (kinds::is_alone(function), |op: &Op| !split::is_due(*op, cores));
+            open(function).into_iter().filter(is_whole).try_for_each(|op| precision::pack_weights(op, is_alone))?;
+        }
+    }
     functions.iter().copied().try_for_each(kinds::turn_weights)?;
-    let (device, open) = (unit.options.plan.device, functions.into_iter().flat_map(Op::walk).filter(is_open));
-    let cores = i64::from(device.rows() * device.columns());
-    open.filter(|op| op.result().is_ok()).collect::<Vec<_>>().into_iter().try_for_each(|op| split::split(op, cores))
+    functions.into_iter().flat_map(open).try_for_each(|op| split::split(op, cores))
+}
+
+fn is_open(&op: &Op) -> bool {
+    rows::is_structured(op) && !layout::is_in_dispatch(op)
+}
+
+/// The structured ops with one result that are in no dispatch yet.
+fn open(function: Op) -> Vec<Op> {
+    function.walk().into_iter().filter(|op| is_open(op) && op.result().is_ok()).collect()
 }
 
 /// The factors of a contraction that is worth a matrix multiplier.

@@ -56,6 +56,10 @@ fn starved(generic: &Generic<Value>, cores: i64) -> Option<(usize, Vec<i64>)> {
     (is_large && (1..=cores / 2).contains(&tiles)).then_some((long, extents))
 }
 
+pub fn is_due(op: Op, cores: i64) -> bool {
+    read_generic(op).is_ok_and(|generic| starved(&generic, cores).is_some())
+}
+
 pub fn split(op: Op, cores: i64) -> Result<()> {
     let Ok(generic) = read_generic(op) else { return Ok(()) };
     let ([output], &[root]) = (&generic.outputs[..], &generic.body.results[..]) else { return Ok(()) };

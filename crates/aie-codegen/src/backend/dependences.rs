@@ -81,6 +81,8 @@ pub fn problem(routine: &Routine, ops: &[Op], locals: &[(Variable, Vec<Reg>)], o
         }
     }
     add_memory_edges(ops, &mut problem.edges);
+    // An operation on a FIFO does not wait for itself.
+    problem.edges.retain(|edge| edge.from != edge.to || edge.distance > 0);
 
     problem.edges.sort_unstable_by_key(|edge| (edge.from, edge.to, edge.distance, -edge.latency));
     problem.edges.dedup_by_key(|edge| (edge.from, edge.to, edge.distance));

@@ -4,6 +4,7 @@
 //! behind the multiplies of its neighbours. So a long reduction is just more iterations. Extents that the block does not
 //! divide leave remainders, each with a nest of its own.
 
+use super::blocks::{self, Run};
 use super::recipe::{Feed, Recipe};
 use super::shape::{Axis, Shape};
 use crate::target::{Inputs, Target};
@@ -13,7 +14,7 @@ const MOST_MULTIPLIES: u32 = 128;
 /// The most levels in one pipelined loop.
 pub const FLATTENED_LEVELS: usize = 3;
 /// The cycles from a pipeline's first load to its first multiply, and from its last multiply to a store.
-const FILL_CYCLES: u32 = 18;
+pub const FILL_CYCLES: u32 = 18;
 /// The usual size of a multiply loop's bundles.
 const BUNDLE_BYTES: u64 = 10;
 
@@ -59,7 +60,12 @@ impl Nest {
         self.reductions.iter().map(|reduction| reduction.count).product()
     }
 
-    fn steps(&self) -> u32 {
+    /// Its loops, outermost first.
+    pub fn stretches(&self) -> impl DoubleEndedIterator<Item = &Stretch> {
+        self.reductions.iter().chain(&self.others).chain([&self.rows, &self.columns])
+    }
+
+    pub fn steps(&self) -> u32 {
         self.reductions.iter().map(|reduction| reduction.unrolled).product()
     }
 
@@ -69,6 +75,9 @@ impl Nest {
         let vectors = |bytes: i64| (bytes as u32).div_ceil(target.vector_bytes as u32);
         let [lhs, rhs] = [0, 1].map(|side| {
             let fetches = match (recipe.mode.inputs, recipe.feeds[side]) {
+                (_, Feed::Blocks | Feed::Converted) => {
+                    return Run::of(recipe, self, side).loads(block[side] * self.steps());
+                }
                 // A row is loaded once for each row of the sum.
                 (Inputs::Slices, _) => recipe.terms() * [1, recipe.mode.micro[0]][side],
                 (_, Feed::Halves) => recipe.passes.len() as u32,
@@ -88,7 +97,8 @@ impl Nest {
         let ([lhs, rhs, sums], stores) = (self.accesses(recipe, target), self.stores(recipe, target));
         let chain = self.steps() * recipe.multiplies() + u32::from(recipe.passes.len() > 1 && !self.fresh);
         let multiplies = chain * (self.rows.unrolled * self.columns.unrolled).max(recipe.mode.latency);
-        let converting = match recipe.mode.inputs {
+        let inputs = if recipe.converted_side().is_some() { Inputs::Tiles } else { recipe.mode.inputs };
+        let converting = match inputs {
             Inputs::Tiles => 0,
             Inputs::Slices => chain * self.rows.unrolled * recipe.mode.micro[0],
             Inputs::Blocks { .. } => (multiplies + rhs / 2).max(lhs + sums - stores),
@@ -97,7 +107,7 @@ impl Nest {
         let interval = [lhs, rhs, sums, converting, shared_bank, (lhs + rhs + sums - stores).div_ceil(2)]
             .into_iter()
             .fold(multiplies, u32::max);
-        let interval = interval * recipe.mode.inputs.scheduled_percent(recipe.terms()) / 100;
+        let interval = interval * inputs.scheduled_percent(recipe.terms()) / 100;
         // A block's next run has to wait for its stores.
         if self.runs() > 1 { interval.max((interval + FILL_CYCLES + stores) / self.blocks()) } else { interval }
     }
@@ -118,11 +128,16 @@ impl Nest {
     }
 
     pub fn cycles(&self, recipe: &Recipe, target: &Target) -> u64 {
-        let loops =
-            [&self.columns, &self.rows].into_iter().chain(self.others.iter().rev()).chain(self.reductions.iter().rev());
-        let fills: u32 = loops.map(|stretch| stretch.count).filter(|&count| count > 1).skip(FLATTENED_LEVELS).product();
+        let counts = self.stretches().rev().map(|stretch| stretch.count);
+        let fills: u32 = counts.filter(|&count| count > 1).skip(FLATTENED_LEVELS).product();
         self.iterations() * u64::from(self.interval(recipe, target))
             + u64::from(fills) * u64::from(FILL_CYCLES + self.stores(recipe, target))
+            + self.conversion_cycles(recipe)
+    }
+
+    /// Those of its cycles that come before the multiply loop.
+    pub fn conversion_cycles(&self, recipe: &Recipe) -> u64 {
+        recipe.converted_side().map_or(0, |side| blocks::conversion_cycles(self, side))
     }
 
     /// Its cycles, with allowances for the size of its code and for the stalls that busy banks invite.
@@ -163,7 +178,10 @@ pub fn nests(recipe: &Recipe, shape: &Shape, target: &Target) -> Vec<Nest> {
         let others: Vec<Stretch> = others.into_iter().map(|axis| Stretch::whole(axis, 1)).collect();
         let (rows, columns) = (shape.rows[row], shape.columns[column]);
         // Single sums leave no remainders, which take code.
-        for block in recipe.mode.blocks.iter().chain((recipe.kilobyte_cycles > 0).then_some(&[1, 1])) {
+        let single = (recipe.kilobyte_cycles > 0).then_some(&[1, 1]);
+        // A thin product needs as many sums in flight.
+        let wide = recipe.converted_side().map(|side| &[[1, 4], [4, 1]][side]);
+        for block in recipe.mode.blocks.iter().chain(single).chain(wide) {
             let [height, width] = [block[0].min(rows.extent), block[1].min(columns.extent)];
             let most_steps = (MOST_MULTIPLIES / (height * width * recipe.multiplies())).clamp(1, 24);
             for window in even_unrollings(&windows, most_steps) {

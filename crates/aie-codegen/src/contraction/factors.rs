@@ -6,6 +6,7 @@ use aie_isa::names::Mnemonic;
 use aie_isa::names::common::class::{R, X, Y};
 use aie_isa::names::common::mnemonic::{VBCST_16, VEXTBCST_16, VLDA, VLDA_CONV_FP32_BF16, VLDB, VMUL_F, VSHUFFLE};
 
+use super::blocks::Fifo;
 use super::recipe::{Feed, Recipe};
 use super::shape::SCRATCH;
 use crate::kernel::{Builder, Cursor, Operand, Touch, Variable};
@@ -42,6 +43,8 @@ pub struct Piece {
 pub struct Factors<'a> {
     recipe: &'a Recipe,
     ones: Option<Variable>,
+    /// Where both factors come from, if they are blocks already.
+    fifos: Option<[Fifo; 2]>,
     /// Vectors as they are in memory, by side and offset.
     loaded: HashMap<(usize, i64), Variable>,
     inputs: HashMap<Piece, Variable>,
@@ -50,17 +53,15 @@ pub struct Factors<'a> {
 }
 
 impl<'a> Factors<'a> {
-    /// A vector of ones, if the recipe widens floats by multiplying them.
-    pub fn ones(builder: &mut Builder, recipe: &Recipe) -> Option<Variable> {
-        recipe.mode.inputs.are_blocks().then(|| {
-            let (one, ones) = (builder.constant(R, BF16_ONE), builder.variable(Y));
-            (0..2).for_each(|half| builder.op(VBCST_16, &[ones.part(half, 2), one.into()]));
-            ones
-        })
+    /// A vector of ones, which widens floats by multiplying them.
+    pub fn ones(builder: &mut Builder) -> Variable {
+        let (one, ones) = (builder.constant(R, BF16_ONE), builder.variable(Y));
+        (0..2).for_each(|half| builder.op(VBCST_16, &[ones.part(half, 2), one.into()]));
+        ones
     }
 
-    pub fn new(recipe: &'a Recipe, ones: Option<Variable>) -> Self {
-        Factors { recipe, ones, loaded: HashMap::new(), inputs: HashMap::new(), slice: 0 }
+    pub fn new(recipe: &'a Recipe, ones: Option<Variable>, fifos: Option<[Fifo; 2]>) -> Self {
+        Factors { recipe, ones, fifos, loaded: HashMap::new(), inputs: HashMap::new(), slice: 0 }
     }
 
     pub fn forget(&mut self) {
@@ -78,11 +79,13 @@ impl<'a> Factors<'a> {
         if let Some(&known) = self.inputs.get(&piece) {
             return known;
         }
-        let input = match self.recipe.mode.inputs {
-            Inputs::Tiles => self.tile(builder, cursor, piece),
-            Inputs::Slices => self.spread(builder, cursor, piece, slice),
-            Inputs::Blocks { class, convert } => {
-                let floats = self.widened(builder, cursor, piece);
+        let Piece { side, offset, .. } = piece;
+        let input = match (&mut self.fifos, self.recipe.mode.inputs) {
+            (Some(fifos), _) => fifos[side].pop(builder, cursor, offset),
+            (_, Inputs::Tiles) => self.tile(builder, cursor, piece),
+            (_, Inputs::Slices) => self.spread(builder, cursor, piece, slice),
+            (_, Inputs::Blocks { class, convert }) => {
+                let floats = self.widened(builder, cursor, side, offset);
                 builder.value(class, convert, &[floats.into()])
             }
         };
@@ -153,9 +156,9 @@ impl<'a> Factors<'a> {
 
     /// Blocks are made from floats in an accumulator. Load unit A widens on the way there, and serves the left factor
     /// unless that needs a shuffle. Anything else is widened by a multiplication by one.
-    fn widened(&mut self, builder: &mut Builder, cursor: &mut Cursor, Piece { side, offset, .. }: Piece) -> Variable {
+    pub fn widened(&mut self, builder: &mut Builder, cursor: &mut Cursor, side: usize, offset: i64) -> Variable {
         let (floats, touch) = (builder.variable(self.recipe.mode.accumulator), self.touch(side));
-        let needs_shuffle = self.recipe.transposed[side] == (side == 0);
+        let needs_shuffle = self.recipe.needs_shuffle(side);
         let mut load_halves = |builder: &mut Builder, mnemonic: &[Mnemonic], whole: Variable| {
             for half in 0..2 {
                 let address = cursor.at(builder, side, offset + half as i64 * VECTOR_BYTES);

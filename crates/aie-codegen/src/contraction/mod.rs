@@ -1,6 +1,7 @@
 //! Kernels for contractions on packed micro tiles.
 
 mod blocking;
+mod blocks;
 mod factors;
 mod multiply;
 mod recipe;
@@ -10,6 +11,7 @@ mod stage;
 
 use aie_arch::Chip;
 use aie_ir::Error;
+use aie_ir::blocks::{DEPTH_GRANULE, WIDTH_GRANULE};
 use aie_ir::body::Product;
 use aie_ir::program::Compute;
 use aie_isa::names::common::class::P;
@@ -57,9 +59,13 @@ pub fn multiplier(chip: Chip, product: Product, options: Options) -> Result<Mult
     let micro = recipe.mode.micro;
     // Widening takes whole vectors, which hold up to four micro tiles of bytes.
     let depth = if recipe.feeds.contains(&Feed::Widened) { 4 } else { 1 };
+    let mut granule = [micro[0], micro[1], depth * micro[2]];
+    if let Some(side) = product.side_in_blocks() {
+        (granule[side], granule[2]) = (WIDTH_GRANULE as u32, DEPTH_GRANULE as u32);
+    }
     Ok(Multiplier {
         micro,
-        granule: [micro[0], micro[1], depth * micro[2]],
+        granule,
         peak: micro.iter().product::<u32>() / recipe.multiplies(),
         recipe,
         target: target::of(chip),
@@ -89,7 +95,11 @@ impl Multiplier {
     /// The scratch memory that a program with one such contraction needs.
     pub fn scratch_bytes(&self, m: u32, n: u32, k: u32) -> u32 {
         let shape = self.shape([m, n, k]);
-        (0..2).map(|side| self.recipe.staged_bytes(side, shape.span(side).end) as u32).sum::<u32>() + STACK_BYTES
+        let bytes = |side: usize| match self.recipe.feeds[side] {
+            Feed::Converted => shape.span(side).end * blocks::TILE_BYTES + blocks::SPARE_BYTES,
+            _ => self.recipe.staged_bytes(side, shape.span(side).end),
+        };
+        (0..2).map(bytes).sum::<i64>() as u32 + STACK_BYTES
     }
 }
 
@@ -107,9 +117,11 @@ impl Load {
             load.staging_cycles += stage::cycles(recipe, side, shape.span(side).end, target);
         }
         for nest in nests {
-            load.cycles += nest.cycles(recipe, target);
+            load.cycles += nest.cycles(recipe, target) - nest.conversion_cycles(recipe);
+            load.staging_cycles += nest.conversion_cycles(recipe);
             for (operand, count) in nest.all_accesses(recipe, target).into_iter().enumerate() {
-                load.accesses[if operand < 2 && recipe.is_staged(operand) { SCRATCH.into() } else { operand }] += count;
+                let is_in_scratch = operand < 2 && recipe.is_in_scratch(operand);
+                load.accesses[if is_in_scratch { SCRATCH.into() } else { operand }] += count;
             }
         }
         Load { cycles: load.cycles + load.staging_cycles, ..load }
@@ -117,7 +129,7 @@ impl Load {
 }
 
 /// The estimate for a compute, if the matrix multiplier runs it.
-pub fn product_load<B>(chip: Chip, compute: &Compute<B>, options: Options) -> Option<Load> {
+pub fn product_load<B: PartialEq>(chip: Chip, compute: &Compute<B>, options: Options) -> Option<Load> {
     let recipe = Recipe::new(chip, Product::of(&compute.body)?, options).ok()?;
     let shape = Shape::of(&recipe, compute).ok()?;
     Some(Load::of(&Recipe { transposed: shape.transposed, ..recipe }, &shape, target::of(chip)))
@@ -148,10 +160,13 @@ pub fn kernel(
         |&side: &usize| recipe.feeds[side] == Feed::Direct && !recipe.is_staged(side) && !recipe.alternates;
     (0..2).filter(is_streamed).for_each(|side| builder.share_with_dma(side as u8));
     builder.set_all(recipe.mode.sum_moves.settings.iter().copied());
-    let mut origins = [(); 3].map(|()| builder.parameter(P));
-    for (&origin, access) in origins.iter().zip(compute.operands()) {
+    let parameters = Vec::from_iter(compute.operands().map(|access| (builder.parameter(P), access)));
+    // Blocks start at their exponents, which come before the sums.
+    let mut origins = [0, 1, parameters.len() - 1].map(|operand| {
+        let (origin, access) = parameters[if product.side_in_blocks() == Some(operand) { 2 } else { operand }];
         builder.advance(origin, access.offset * access.element.bytes());
-    }
+        origin
+    });
     let (mut scratch_bytes, mut planes) = (0, [0; 2]);
     if (0..2).any(|side| recipe.is_staged(side)) {
         let scratch = builder.parameter(P);
@@ -168,8 +183,19 @@ pub fn kernel(
             scratch_bytes += recipe.staged_bytes(side, tiles);
         }
     }
+    let converted = recipe.converted_side().map(|side| (side, builder.parameter(P)));
     for (index, nest) in nests.iter().enumerate() {
-        let pointers = if index + 1 == nests.len() { origins } else { origins.map(|origin| builder.copy(origin)) };
+        if let Some((side, scratch)) = converted {
+            let ends = [origins[side], scratch].map(|pointer| builder.copy(pointer));
+            blocks::convert(&mut builder, &recipe, nest, side, ends);
+            scratch_bytes = scratch_bytes.max(blocks::scratch_strides(nest, side).1 + blocks::SPARE_BYTES);
+        }
+        let mut pointers = origins;
+        converted.into_iter().for_each(|(side, scratch)| pointers[side] = scratch);
+        // A FIFO takes only one register as its pointer.
+        if index + 1 < nests.len() || converted.is_some() {
+            pointers = pointers.map(|pointer| builder.copy(pointer));
+        }
         multiply::write(&mut builder, &recipe, nest, planes, pointers);
     }
     Ok(Some(Source { name: "contraction", routine: builder.finish()?, scratch_bytes: scratch_bytes as u32 }))

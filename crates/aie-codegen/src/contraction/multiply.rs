@@ -4,6 +4,7 @@ use aie_isa::names::common::class::{R, S};
 use aie_isa::names::common::mnemonic::VADD;
 
 use super::blocking::{FLATTENED_LEVELS, Nest, Stretch};
+use super::blocks::{self, Fifo};
 use super::factors::{Factors, Piece};
 use super::recipe::Recipe;
 use super::shape::SUM;
@@ -24,22 +25,26 @@ struct Iteration<'a> {
 /// `origins` point at the first micro tile of each operand, and are used up. A staged factor's pieces are `planes` apart.
 pub fn write(builder: &mut Builder, recipe: &Recipe, nest: &Nest, planes: [i64; 2], origins: [Variable; 3]) {
     let sizes = [recipe.tile_bytes(0), recipe.tile_bytes(1), recipe.sum_bytes()];
-    let stretches = || nest.reductions.iter().chain(&nest.others).chain([&nest.rows, &nest.columns]);
     let level = |stretch: &Stretch| Level {
         count: stretch.count,
         strides: [0, 1, SUM, SUM]
             .map(|operand| stretch.axis.strides[operand] * sizes[operand] * i64::from(stretch.unrolled))
             .into(),
     };
-    for (operand, &origin) in origins.iter().enumerate() {
-        let tiles: i64 = stretches().map(|stretch| stretch.axis.strides[operand] * i64::from(stretch.start)).sum();
+    let converted = recipe.converted_side();
+    for (operand, &origin) in origins.iter().enumerate().filter(|(operand, _)| Some(*operand) != converted) {
+        let tiles: i64 = nest.stretches().map(|stretch| stretch.axis.strides[operand] * i64::from(stretch.start)).sum();
         builder.advance(origin, tiles * sizes[operand]);
     }
     let store = if nest.fresh { origins[SUM] } else { builder.copy(origins[SUM]) };
-    let levels: Vec<Level> = stretches().map(level).collect();
-    let ones = Factors::ones(builder, recipe);
+    let mut levels: Vec<Level> = nest.stretches().map(level).collect();
+    if let Some(side) = converted {
+        levels.iter_mut().zip(blocks::scratch_strides(nest, side).0).for_each(|(level, by)| level.strides[side] = by);
+    }
+    let fifos = converted.map(|_| [0, 1].map(|side| Fifo::new(builder, recipe, nest, side)));
+    let ones = (recipe.mode.inputs.are_blocks() && fifos.is_none()).then(|| Factors::ones(builder));
     builder.walk(&levels, &[origins[0], origins[1], origins[SUM], store], FLATTENED_LEVELS, |builder, cursor| {
-        Iteration { recipe, nest, planes, builder, cursor }.write(Factors::new(recipe, ones));
+        Iteration { recipe, nest, planes, builder, cursor }.write(Factors::new(recipe, ones, fifos));
     });
 }
 

@@ -4,6 +4,7 @@ use aie_arch::Chip;
 use aie_ir::body::{Factor, Product};
 use aie_ir::{Element, Error, unsupported};
 
+use super::blocks;
 use crate::compute::Options;
 use crate::target::{self, Inputs, Mode, SIGNED};
 
@@ -18,12 +19,16 @@ pub enum Feed {
     Widened,
     /// A float is split in scratch memory first, into this many bf16 pieces. Three add up to it exactly.
     Split(usize),
+    /// It lies in memory in block floating point.
+    Blocks,
+    /// Beside such a factor, it is converted to blocks in scratch memory first.
+    Converted,
 }
 
 impl Feed {
     pub fn pieces(self) -> usize {
         match self {
-            Feed::Direct | Feed::Widened => 1,
+            Feed::Direct | Feed::Widened | Feed::Blocks | Feed::Converted => 1,
             Feed::Halves => 2,
             Feed::Split(pieces) => pieces,
         }
@@ -53,13 +58,15 @@ impl Recipe {
     pub fn new(chip: Chip, product: Product, options: Options) -> Result<Recipe, Error> {
         use Element::{Bf16, F32, I8, I16, I32};
         let factors = [product.lhs, product.rhs];
+        let has_blocks = product.side_in_blocks().is_some();
         let element = match (factors.map(|factor| factor.element), product.sum) {
+            ([I8, Bf16] | [Bf16, I8], F32) if has_blocks => Some(Bf16),
             ([I8, I8], I32) => Some(I8),
             ([I8 | I16 | I32, I8 | I16 | I32], I32) => Some(I16),
             ([Bf16 | F32, Bf16 | F32], F32) => Some(Bf16),
             _ => None,
         };
-        let is_allowed = |mode: &&Mode| options.bfp16 || !mode.inputs.are_blocks();
+        let is_allowed = |mode: &&Mode| if mode.inputs.are_blocks() { options.bfp16 } else { !has_blocks };
         let Some(mode) = target::of(chip).modes.iter().filter(is_allowed).rfind(|mode| Some(mode.element) == element)
         else {
             unsupported!(
@@ -70,6 +77,8 @@ impl Recipe {
             );
         };
         let feeds = factors.map(|factor| match factor.element {
+            _ if factor.in_blocks => Feed::Blocks,
+            _ if has_blocks => Feed::Converted,
             element if element == mode.element => Feed::Direct,
             I8 => Feed::Widened,
             I32 => Feed::Halves,
@@ -121,7 +130,21 @@ impl Recipe {
 
     /// The bytes from one micro tile to the next where the multiply loop reads them.
     pub fn tile_bytes(&self, side: usize) -> i64 {
-        self.piece_bytes(side) * if self.feeds[side] == Feed::Halves { 2 } else { 1 }
+        match self.feeds[side] {
+            Feed::Blocks | Feed::Converted => blocks::TILE_BYTES,
+            Feed::Halves => 2 * self.piece_bytes(side),
+            _ => self.piece_bytes(side),
+        }
+    }
+
+    /// The factor that is converted, if the other lies in blocks.
+    pub fn converted_side(&self) -> Option<usize> {
+        self.feeds.iter().position(|&feed| feed == Feed::Converted)
+    }
+
+    /// Whether a factor's micro tile must be transposed to make its blocks.
+    pub fn needs_shuffle(&self, side: usize) -> bool {
+        self.transposed[side] == (side == 0)
     }
 
     pub fn sum_bytes(&self) -> i64 {
@@ -134,6 +157,11 @@ impl Recipe {
     }
 
     /// Whether the multiply loop reads the factor from scratch memory.
+    pub fn is_in_scratch(&self, side: usize) -> bool {
+        self.is_staged(side) || self.feeds[side] == Feed::Converted
+    }
+
+    /// Whether it is there in planes, each of which has the factor's own layout.
     pub fn is_staged(&self, side: usize) -> bool {
         matches!(self.feeds[side], Feed::Widened | Feed::Split(_)) || self.transposes_first(side)
     }

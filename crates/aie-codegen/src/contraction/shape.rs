@@ -1,8 +1,10 @@
 //! Reads a contraction's loops by their strides, in units of micro tiles.
 
-use aie_ir::program::Compute;
+use aie_ir::blocks::BYTES;
+use aie_ir::program::{Access, Compute};
 use aie_ir::{Error, unsupported};
 
+use super::blocks::TILE_BYTES;
 use super::recipe::Recipe;
 
 pub const SUM: usize = 2;
@@ -33,16 +35,28 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn of<B>(recipe: &Recipe, compute: &Compute<B>) -> Result<Shape, Error> {
-        let operands: Vec<_> = compute.operands().collect();
+    pub fn of<B: PartialEq>(recipe: &Recipe, compute: &Compute<B>) -> Result<Shape, Error> {
+        let mut operands: Vec<_> = compute.operands().collect();
+        let in_blocks = recipe.converted_side().map(|side| 1 - side);
+        if let Some(side) = in_blocks {
+            let (exponents, mantissas) = (operands.remove(SUM), operands[side]);
+            let shared = |access: &Access<B>| access.strides.split_last().map(|(&last, rest)| (last, rest.to_vec()));
+            let is_beside = exponents.buffer == mantissas.buffer && [exponents.offset, mantissas.offset] == [0, 1];
+            if !is_beside || shared(exponents) != shared(mantissas).map(|(_, rest)| (0, rest)) {
+                unsupported!("a block's exponent does not lie before its mantissas");
+            }
+        }
         let [m, n, k] = recipe.mode.micro.map(i64::from);
         let outer = compute.loops.len().saturating_sub(3);
         let extents: Vec<i64> = compute.loops[outer..].iter().map(|&(_, extent)| extent.into()).collect();
         if operands.len() != 3 || extents != [m, n, k] {
             unsupported!("a contraction's last loops are {extents:?}, not the micro tile [{m}, {n}, {k}]");
         }
-        let layouts = [[[k, 0, 1], [1, 0, m]], [[0, 1, n], [0, k, 1]], [[n, 1, 0]; 2]];
-        let sizes = [m * k, k * n, m * n];
+        let mut layouts = [[[k, 0, 1], [1, 0, m]], [[0, 1, n], [0, k, 1]], [[n, 1, 0]; 2]];
+        let mut sizes = [m * k, k * n, m * n];
+        if let Some(side) = in_blocks {
+            (layouts[side], sizes[side]) = ([[[BYTES, 0, 1], [0, BYTES, 1]][side]; 2], TILE_BYTES);
+        }
         let mut transposed = [false; 3];
         for (index, access) in operands.iter().enumerate() {
             let Some(layout) = layouts[index].iter().position(|layout| *layout == access.strides[outer..]) else {
@@ -50,7 +64,10 @@ impl Shape {
             };
             transposed[index] = layout == 1;
             let moves = (0..outer).filter(|&level| compute.loops[level].1 > 1).map(|level| access.strides[level]);
-            if moves.chain([access.offset]).any(|distance| distance % sizes[index] != 0) {
+            if moves
+                .chain((in_blocks != Some(index)).then_some(access.offset))
+                .any(|distance| distance % sizes[index] != 0)
+            {
                 unsupported!("a micro tile of {} elements is not aligned to its size", sizes[index]);
             }
         }

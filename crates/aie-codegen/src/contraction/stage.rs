@@ -19,7 +19,7 @@ pub fn cycles(recipe: &Recipe, side: usize, tiles: i64, target: &Target) -> u64 
     let transposing = if recipe.transposes_first(side) { 3 * stores + 30 } else { 0 };
     transposing
         + match recipe.feeds[side] {
-            Feed::Direct | Feed::Halves => 0,
+            Feed::Direct | Feed::Halves | Feed::Blocks | Feed::Converted => 0,
             Feed::Widened => 2 * stores + 20,
             Feed::Split(_) => split::cycles(recipe, side, stores, target),
         }
@@ -29,7 +29,9 @@ pub fn cycles(recipe: &Recipe, side: usize, tiles: i64, target: &Target) -> u64 
 pub fn write(builder: &mut Builder, recipe: &Recipe, side: usize, tiles: i64, from: Variable, to: Variable) {
     let pointers = [from, builder.copy(to)];
     match recipe.feeds[side] {
-        Feed::Direct | Feed::Halves => return transpose(builder, recipe, tiles, pointers, side as u8),
+        Feed::Direct | Feed::Halves | Feed::Blocks | Feed::Converted => {
+            return transpose(builder, recipe, tiles, pointers, side as u8);
+        }
         Feed::Widened => widen(builder, recipe, side, tiles, pointers),
         Feed::Split(_) => split::write(builder, recipe, side, tiles, pointers),
     }

@@ -26,6 +26,13 @@ pub enum Address {
     StepBy(Variable, Variable),
 }
 
+impl Address {
+    pub fn pointer(self) -> Variable {
+        let (Address::Offset(pointer, _) | Address::Step(pointer, _) | Address::StepBy(pointer, _)) = self;
+        pointer
+    }
+}
+
 #[derive(Clone)]
 pub struct Builder {
     routine: Routine,
@@ -101,6 +108,11 @@ impl Builder {
     /// A register by name, such as a control register.
     pub fn fixed(&mut self, name: RegisterName) -> Operand {
         self.check(self.routine.register(name)).map_or(Operand::Immediate(0), Operand::Fixed)
+    }
+
+    /// The one register of a class.
+    pub fn only(&mut self, class: ClassName) -> Operand {
+        self.check(self.routine.candidates(class)).map_or(Operand::Immediate(0), |all| Operand::Fixed(all[0]))
     }
 
     /// Assigns registers by name.
@@ -197,6 +209,12 @@ impl Builder {
     pub fn memory(&mut self, mnemonics: impl AsRef<[Mnemonic]>, operands: &[Operand], address: Address, touch: Touch) {
         let touch = Touch { scope: self.scope, ..touch };
         self.addressed(mnemonics.as_ref(), operands, address, Some(touch));
+    }
+
+    /// A load or a store through a FIFO, whose registers are among `operands`.
+    pub fn queued(&mut self, mnemonics: impl AsRef<[Mnemonic]>, operands: &[Operand], touch: Touch) {
+        let op = self.routine.select(mnemonics.as_ref(), None, operands, Some(Touch { scope: self.scope, ..touch }));
+        self.push(op);
     }
 
     /// A new pointer with the same value.

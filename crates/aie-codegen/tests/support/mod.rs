@@ -9,11 +9,15 @@ use aie_isa::Isa;
 use aie_sim::core::{Harness, Stop};
 
 pub fn product(lhs: &str, rhs: &str) -> Product {
-    let factor = |name: &str| Factor {
-        element: Element::from_name(&name.replace('u', "i")).unwrap(),
-        unsigned: name.starts_with('u'),
+    let factor = |name: &str| match name {
+        "blocks" => Factor::BLOCKS,
+        _ => Factor {
+            unsigned: name.starts_with('u'),
+            ..Factor::of(Element::from_name(&name.replace('u', "i")).unwrap())
+        },
     };
-    let sum = if factor(lhs).element.is_float() { Element::F32 } else { Element::I32 };
+    let sum =
+        if factor(lhs).element.is_float() || factor(rhs).element.is_float() { Element::F32 } else { Element::I32 };
     Product { lhs: factor(lhs), rhs: factor(rhs), sum }
 }
 
@@ -56,18 +60,22 @@ impl Case {
 
     fn compute(&self) -> Compute<Slots> {
         let [m, n, k] = self.multiplier().micro.map(i64::from);
-        let inner = [
+        let mut inner = [
             if self.transposed[0] { [1, 0, m] } else { [k, 0, 1] },
             if self.transposed[1] { [0, k, 1] } else { [0, 1, n] },
             [n, 1, 0],
         ];
+        let mut sizes = [m * k, k * n, m * n];
+        if let Some(side) = self.product.side_in_blocks() {
+            (inner[side], sizes[side]) = ([[9, 0, 1], [0, 9, 1]][side], 72);
+        }
         let elements = [self.product.lhs.element, self.product.rhs.element, self.product.sum];
         let access = |operand: usize| {
-            let outer = self.loops.iter().map(|level| level.1[operand] * [m * k, k * n, m * n][operand]);
+            let outer = self.loops.iter().map(|level| level.1[operand] * sizes[operand]);
             Access {
                 buffer: vec![operand as u32],
                 element: elements[operand],
-                offset: 0,
+                offset: (self.product.side_in_blocks() == Some(operand)).into(),
                 strides: outer.chain(inner[operand]).collect(),
             }
         };
@@ -76,6 +84,16 @@ impl Case {
         let kind = |stride: i64| if stride == 0 { LoopKind::Reduction } else { LoopKind::Parallel };
         let loops = sum.strides.iter().map(|&stride| kind(stride)).zip(extents).collect();
         Compute { loops, inputs: vec![access(0), access(1)], outputs: vec![sum], body: self.product.body() }
+    }
+
+    /// The compute with the exponents of a factor in blocks.
+    fn whole(&self, compute: &Compute<Slots>) -> Compute<Slots> {
+        let mut whole = compute.clone();
+        if let Some(side) = self.product.side_in_blocks() {
+            whole.inputs.push(Access { offset: 0, ..compute.inputs[side].clone() });
+            *whole.inputs[2].strides.last_mut().unwrap() = 0;
+        }
+        whole
     }
 
     /// The program, its contraction and the elements in each of that one's operands.
@@ -88,6 +106,7 @@ impl Case {
                 .zip(&access.strides)
                 .map(|(level, stride)| (level.1 as usize - 1) * *stride as usize)
                 .sum::<usize>()
+                + access.offset as usize
                 + 1
         };
         let lengths: Vec<usize> = compute.operands().map(length).collect();
@@ -97,9 +116,10 @@ impl Case {
             .map(|(access, &length)| (length as u32 * access.element.bytes() as u32).next_multiple_of(64))
             .collect();
         // Each operand starts a bank of its own, if they all fit that way.
-        let scratch = aie_codegen::scratch_bytes(self.chip, &[Step::<_, u8>::Compute(compute.clone())], self.options)
-            .unwrap()
-            + 256;
+        let scratch =
+            aie_codegen::scratch_bytes(self.chip, &[Step::<_, u8>::Compute(self.whole(&compute))], self.options)
+                .unwrap()
+                + 256;
         let place = |alignment: u32, copies: u32| {
             let mut end = 0u32;
             let mut slots = |bytes: u32, count: u32| -> Slots {
@@ -123,7 +143,7 @@ impl Case {
         let step = vec![
             Step::Acquire(0),
             Step::Acquire(1),
-            Step::Compute(compute.clone()),
+            Step::Compute(self.whole(&compute)),
             Step::Release(2),
             Step::Advance(lhs),
             Step::Release(3),
@@ -157,8 +177,12 @@ impl Case {
                 for &(_, position, value) in planted.iter().filter(|planted| planted.0 == operand) {
                     bytes[position * size..][..size].copy_from_slice(&value.to_le_bytes()[4 - size..]);
                 }
+                let in_blocks = self.product.side_in_blocks() == Some(operand);
+                bytes.iter_mut().step_by(9).filter(|_| in_blocks).for_each(|exponent| *exponent = 124 + *exponent % 4);
                 core.write(Harness::DATA + address, &bytes);
-                decode(&bytes, access.element, unsigned[operand])
+                let scale = |at: usize| if in_blocks { 2f64.powi(i32::from(bytes[at / 9 * 9]) - 133) } else { 1.0 };
+                let values = decode(&bytes, access.element, unsigned[operand]).into_iter().enumerate();
+                values.map(|(at, value)| value * scale(at)).skip(access.offset as usize).collect()
             };
             values.push(access.buffer.iter().map(slot).collect());
         }

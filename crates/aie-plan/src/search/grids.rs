@@ -52,7 +52,10 @@ fn cheapest_grids(layout: &Layout, options: &Options, [rows, columns]: [i64; 2])
     let work = products / GUESSED_SHARE
         + layout.work.operations.iter().zip(&layout.body_cycles).map(operation_cycles).sum::<f64>();
     let moved = || layout.operands.iter().filter(|operand| operand.class != Class::Temporary);
-    let bytes = |operand: &Operand| points(&mut operand.axes.iter().copied()) * operand.moved_bits() as f64 / 8.0;
+    let bytes = |operand: &Operand| {
+        let shared_by: i64 = operand.dimensions.iter().map(|own| own.shared_by).product();
+        points(&mut operand.axes.iter().copied()) * operand.moved_bits() as f64 / (8 * shared_by) as f64
+    };
     let stream = shim_cycles(chip, moved().map(bytes).fold(0.0, f64::max) as i64);
     let dram = moved().map(bytes).sum::<f64>() / chip.default_machine().dram_bytes_per_cycle();
     let guess = |&[rows, columns]: &[i64; 2]| {

@@ -109,7 +109,7 @@ impl Matmul {
             value: ValueId(index),
             subscripts: axes[index].map(|axis| Subscript::of_loop(axis, 3)).to_vec(),
         };
-        let factor = Factor { element: self.element, unsigned: false };
+        let factor = Factor::of(self.element);
         Dispatch {
             values: vec![
                 input(0),

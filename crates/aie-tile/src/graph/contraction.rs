@@ -5,7 +5,7 @@ use aie_ir::{Element, Scalar};
 
 use super::range::Range;
 use super::{Graph, LoopSet, Value};
-use crate::Precision;
+use crate::{Options, Precision};
 
 /// Below this many terms a product with one row or column is cheaper as a plain reduction than padded into tiles.
 const MIN_VECTOR_PRODUCT_DEPTH: i64 = 32;
@@ -42,7 +42,14 @@ impl Contraction {
 
 impl Graph {
     /// The graph rewritten for a matrix multiplier, if that suits it.
-    pub fn as_contraction(&self, precision: Precision) -> Option<(Graph, Contraction)> {
+    pub fn as_contraction(&self, options: &Options) -> Option<(Graph, Contraction)> {
+        let in_blocks = self.with_blocks().filter(|_| options.multiplies_blocks());
+        let in_blocks = in_blocks.and_then(|(graph, blocks)| graph.for_multiplier(options.precision, Some(blocks)));
+        in_blocks.or_else(|| self.for_multiplier(options.precision, None))
+    }
+
+    /// `blocks` is the factor that lies in block floating point.
+    fn for_multiplier(&self, precision: Precision, blocks: Option<NodeId>) -> Option<(Graph, Contraction)> {
         let [reduction] = self.reductions.as_slice() else { return None };
         let factors = self.terms.factors(reduction.op, reduction.term)?;
         let [left, right] = factors.map(|factor| self.loops_of(factor));
@@ -61,18 +68,19 @@ impl Graph {
             && (missing == 0 || (missing == 1 && depth >= MIN_VECTOR_PRODUCT_DEPTH && !is_depthwise));
         suits.then_some(())?;
 
-        let mut graph = self.clone();
+        let (mut graph, side_in_blocks) = (self.clone(), factors.iter().position(|&factor| Some(factor) == blocks));
         let factors = factors.map(|factor| graph.with_own_values(factor));
         for side in (0..2).filter(|&side| own_loops[side].is_empty()).collect::<Vec<_>>() {
             let deep = |value: &usize| !graph.values[*value].loops().is_disjoint(&reduction.over);
             let inputs: Vec<usize> = graph.reads(factors[side]).into_iter().filter(deep).collect();
             own_loops[side].insert(graph.add_unit_loop(&inputs));
         }
-        let (types, sum) = if reduction.op == Plain::AddF {
+        let (mut types, sum) = if reduction.op == Plain::AddF {
             (graph.float_types(factors, precision), Element::F32)
         } else {
             (graph.integer_types(factors, depth)?, Element::I32)
         };
+        side_in_blocks.into_iter().for_each(|side| types[side] = Factor::BLOCKS);
         let factors = [0, 1].map(|side| graph.converted(factors[side], types[side].element));
         graph.widen_sum(sum);
         Some((graph, Contraction { factors, types, sum, own_loops, depth_loops }))
@@ -100,7 +108,7 @@ impl Graph {
         let is_bf16 =
             |id: NodeId| self.terms.node(self.unextended(id).map_or(id, |(_, narrow)| narrow)).element == Element::Bf16;
         let narrow = precision != Precision::Exact || factors.into_iter().all(is_bf16);
-        [Factor { element: if narrow { Element::Bf16 } else { Element::F32 }, unsigned: false }; 2]
+        [Factor::of(if narrow { Element::Bf16 } else { Element::F32 }); 2]
     }
 
     /// `None` if the sum needs more than 32 bits.
@@ -112,9 +120,9 @@ impl Graph {
         let bytes =
             ranges.map(|range| (range.within(Range::signed(Element::I8)), range.within(Range::unsigned(Element::I8))));
         if bytes.iter().all(|&(signed, unsigned)| signed || unsigned) {
-            return Some(bytes.map(|(signed, _)| Factor { element: Element::I8, unsigned: !signed }));
+            return Some(bytes.map(|(signed, _)| Factor { unsigned: !signed, ..Factor::of(Element::I8) }));
         }
-        Some([Factor { element: if both(Element::I16) { Element::I16 } else { Element::I32 }, unsigned: false }; 2])
+        Some([Factor::of(if both(Element::I16) { Element::I16 } else { Element::I32 }); 2])
     }
 
     fn sum_is_read_modulo_a_word(&self) -> bool {

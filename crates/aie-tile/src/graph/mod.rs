@@ -4,6 +4,7 @@
 //! transposed operand, a broadcast and a convolution's window then differ only in their strides, and what remains to
 //! tell dispatches apart is their reductions.
 
+mod blocks;
 mod build;
 mod coalesce;
 pub mod contraction;

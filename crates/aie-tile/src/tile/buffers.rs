@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aie_ir::dispatch::Place;
 use aie_ir::nest::{Buffer, BufferId, Home, Interval, Layout, Move, Packing, Statement, View};
-use aie_ir::{Dim, Expr, Scalar};
+use aie_ir::{Dim, Expr, Scalar, blocks};
 
 use crate::geometry::Geometry;
 use crate::graph::Role;
@@ -23,13 +23,22 @@ pub struct Buffers {
 }
 
 /// The size of the extra dimension that pads each element of an operand to a word.
-pub fn widening(operand: &Operand) -> Option<i64> {
+fn widening(operand: &Operand) -> Option<i64> {
     operand.widened.then_some(WORD_BITS / operand.element_bits)
 }
 
-/// A size for each axis, and the widening.
+/// The size of a last dimension that no loop moves along: the widening, or the bytes of a block.
+pub fn trailing(operand: &Operand) -> Option<i64> {
+    widening(operand).or(block_bytes(operand))
+}
+
+fn block_bytes(operand: &Operand) -> Option<i64> {
+    operand.in_blocks.then_some(blocks::BYTES)
+}
+
+/// A size for each axis, and the trailing one.
 pub fn shape(operand: &Operand, size: impl Fn(usize) -> i64) -> Vec<i64> {
-    operand.axes.iter().map(|&index| size(index)).chain(widening(operand)).collect()
+    operand.dimensions.iter().map(|own| own.size(&size)).chain(trailing(operand)).collect()
 }
 
 pub fn whole(shape: &[i64]) -> impl Iterator<Item = Interval> {
@@ -63,7 +72,7 @@ pub fn memory_packing(geometry: Geometry, operand: &Operand) -> Option<Packing> 
 /// A core tile before it is packed.
 pub fn tile_shape(geometry: Geometry, operand: &Operand) -> Vec<i64> {
     let sizes = geometry.core_dimensions(operand).iter().map(|own| own.size(|index| geometry.plan.core_tile[index]));
-    sizes.chain(widening(operand)).collect()
+    sizes.chain(trailing(operand)).collect()
 }
 
 /// How a core tile is packed into micro tiles or transposed, if it is.
@@ -71,7 +80,7 @@ pub fn core_packing(geometry: Geometry, operand: &Operand) -> Option<Packing> {
     let dimensions = geometry.core_dimensions(operand);
     let dim = |index: &usize| dimensions.iter().position(|own| own.finest() == *index);
     let outer_dims_perm: Vec<usize> =
-        operand.core_order.iter().filter_map(dim).chain(widening(operand).map(|_| dimensions.len())).collect();
+        operand.core_order.iter().filter_map(dim).chain(trailing(operand).map(|_| dimensions.len())).collect();
     let (inner_dims_pos, inner_tiles) = match (operand.micro.as_slice(), outer_dims_perm.last()) {
         ([], _) if outer_dims_perm.is_sorted() => return None,
         // IREE cannot lower a pack without inner tiles to loops, so a transpose takes its last dimension as one.
@@ -103,7 +112,7 @@ pub fn core_windows(geometry: Geometry, operand: &Operand) -> Option<Vec<Dim>> {
 /// One slice of an operand in a memory tile.
 pub fn memory_shape(geometry: Geometry, operand: &Operand) -> Vec<i64> {
     let sizes = geometry.supply(operand).dimensions.iter().map(|own| own.size(|index| geometry.span(operand, index)));
-    let plain: Vec<i64> = sizes.chain(widening(operand)).collect();
+    let plain: Vec<i64> = sizes.chain(trailing(operand)).collect();
     memory_packing(geometry, operand).map_or(plain.clone(), |packing| packed_shape(&plain, &packing))
 }
 
@@ -158,11 +167,12 @@ impl Buffers {
         let (shape, home) = match &value.role {
             Role::Input { binding, byte_offset } | Role::Output { binding, byte_offset } => {
                 let dimensions = || geometry.supply(operand).dimensions.iter();
-                let strides = dimensions().map(|own| value.strides[&own.finest()].clone()).collect();
+                let strides = dimensions().map(|own| value.strides[&own.finest()].clone());
+                let strides = strides.chain(block_bytes(operand).map(|_| Expr::Const(1))).collect();
                 let extents =
                     dimensions().map(|own| own.size(|index| geometry.layout.work.graph.extents[index].clone()));
                 (
-                    extents.collect(),
+                    extents.chain(block_bytes(operand).map(Expr::Const)).collect(),
                     Home::Binding(Place { binding: *binding, byte_offset: byte_offset.clone(), strides }),
                 )
             }
@@ -193,7 +203,7 @@ impl Buffers {
         }
         let padded =
             geometry.supply(operand).dimensions.iter().map(|own| own.size(|index| geometry.padded_extent(index)));
-        let shape = padded.chain(widening(operand).map(Expr::Const)).collect();
+        let shape = padded.chain(trailing(operand).map(Expr::Const)).collect();
         let copy = self.add(Buffer { element, shape, home: Home::Staged });
         let intervals = || extents.iter().map(|extent| Interval::range(0, extent.clone()));
         let place = View::new(copy, intervals().chain(widening(operand).map(|_| Interval::at(0))));

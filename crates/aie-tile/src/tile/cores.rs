@@ -78,6 +78,9 @@ impl Tiler<'_> {
                 coefficients: parts.iter().map(|&part| i64::from(Some(part) == own)).collect(),
                 constant: 0,
             };
+            if operand.in_blocks {
+                return self.in_blocks(operand, &parts, true);
+            }
             if let Some(window) = core_windows(self.geometry, operand) {
                 let intervals = window.iter().map(|dim| Interval::range(0, dim.size.clone())).collect();
                 let subscripts = operand.axes.iter().map(|&index| subscript(Some(Part::Outer(index)))).collect();
@@ -95,12 +98,28 @@ impl Tiler<'_> {
             }
             aie_ir::Operand { value: self.core_view(operand), subscripts: own.into_iter().map(subscript).collect() }
         };
+        let exponents = operands().filter(|own| own.in_blocks).map(|own| self.in_blocks(own, &parts, false));
         Statement::Generic(Generic {
             loops: parts.iter().map(kind).collect(),
-            inputs: operation.inputs.iter().map(access).collect(),
+            inputs: operation.inputs.iter().map(access).chain(exponents).collect(),
             outputs: operation.outputs.iter().map(access).collect(),
             body: body.clone(),
         })
+    }
+
+    /// The mantissas of a tile of blocks, or its exponents, for a product whose loops are `parts`.
+    fn in_blocks(&self, operand: &Operand, parts: &[Part], is_mantissa: bool) -> aie_ir::Operand<View> {
+        let (depth, own, within) = (operand.axes[0], operand.axes[1], i64::from(is_mantissa));
+        let subscript = |terms: &[(Part, i64)], constant: i64| {
+            let coefficient = |part: &Part| terms.iter().find(|term| term.0 == *part).map_or(0, |term| term.1);
+            Subscript { coefficients: parts.iter().map(coefficient).collect(), constant }
+        };
+        let subscripts = vec![
+            subscript(&[(Part::Outer(depth), 1)], 0),
+            subscript(&[(Part::Outer(own), self.geometry.layout.micro_size(own)), (Part::Micro(own), 1)], 0),
+            subscript(&[(Part::Micro(depth), within)], within),
+        ];
+        aie_ir::Operand { value: self.core_view(operand), subscripts }
     }
 
     /// A map between boxes of one shape, which takes each element once and not once for each window.

@@ -4,7 +4,7 @@ use aie_image::payload::pattern::Span;
 use aie_ir::nest::{Interval, Layout, Move, Packing, Spread, Statement, View};
 use aie_ir::{Dim, Expr};
 
-use super::buffers::{core_packing, core_shape, memory_packing, memory_shape, shape, slice_strides, whole, widening};
+use super::buffers::{core_packing, core_shape, memory_packing, memory_shape, shape, slice_strides, trailing, whole};
 use super::{Position, Tiler};
 use crate::geometry::Holding;
 use crate::graph::Role;
@@ -98,7 +98,7 @@ impl Tiler<'_> {
             }
         };
         let interval = |own: &Dimension| Interval::range(own.offset(start), own.size(|index| supply.reach(index)));
-        let word = widening(operand).map(|size| Interval::range(0, size));
+        let word = trailing(operand).map(|size| Interval::range(0, size));
         let intervals = supply.dimensions.iter().map(interval).chain(word);
         let host = View::new(self.buffers.host[&operand.value], intervals);
         let (intervals, packing) = self.piece_in_slice(operand, supply, self.place(operand, &row, &column), piece);
@@ -123,7 +123,7 @@ impl Tiler<'_> {
         let Some(mut packing) = memory_packing(self.geometry, operand) else {
             let start = |index: usize| piece(index) * supply.piece(index);
             let interval = |own: &Dimension| Interval::range(own.offset(start), own.size(|index| supply.piece(index)));
-            intervals.extend(supply.dimensions.iter().map(interval).chain(whole(widening(operand).as_slice())));
+            intervals.extend(supply.dimensions.iter().map(interval).chain(whole(trailing(operand).as_slice())));
             return (intervals, None);
         };
         let is_coalesced =

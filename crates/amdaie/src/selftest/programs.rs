@@ -85,7 +85,7 @@ fn product(device: Device, element: Element, size: i64) -> Result<Payload> {
         value: ValueId(value),
         subscripts: loops.map(|index| Subscript::of_loop(index, 3)).into(),
     };
-    let factor = Factor { element, unsigned: false };
+    let factor = Factor::of(element);
     let dispatch = Dispatch {
         values: vec![
             value(element, Origin::Load(place(0))),

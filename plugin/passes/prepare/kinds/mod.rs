@@ -15,7 +15,7 @@ mod scatter;
 mod siblings;
 mod sources;
 
-pub use siblings::turn_weights;
+pub use siblings::{is_alone, turn_weights};
 
 use crate::error::Result;
 use crate::mlir::Op;

@@ -29,10 +29,14 @@ struct Product<'c> {
     width: i64,
 }
 
-/// The function's thin products, unless another function may read the same weights, which would then be held twice.
-fn products(function: Op) -> Vec<Product> {
+/// Whether no other function may read the same weights, which would be held twice if this one rearranged them.
+pub fn is_alone(function: Op) -> bool {
     let computes = |other: &Op| *other != function && other.children().iter().any(|op| op.indexing_maps().is_some());
-    let is_alone = function.parent().is_some_and(|program| !program.children().iter().any(computes));
+    function.parent().is_some_and(|program| !program.children().iter().any(computes))
+}
+
+fn products(function: Op) -> Vec<Product> {
+    let is_alone = is_alone(function);
     function.children().into_iter().filter(|_| is_alone).filter_map(Product::of).collect()
 }
 

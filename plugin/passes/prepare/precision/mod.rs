@@ -2,10 +2,13 @@
 //!
 //! Under `fast`, what a dispatch computes is left to `stored`, which rounds it where it is stored.
 
+mod blocks;
+mod encode;
 mod stored;
 mod weights;
 
 use aie_ir::{Element, Generic, LoopKind, Operand, Subscript};
+pub use blocks::{may_pack, pack_weights};
 pub use stored::narrow_intermediates;
 
 use crate::error::Result;
@@ -64,12 +67,7 @@ pub fn is_constant(value: Value) -> bool {
     fn within(value: Value, distance: usize) -> bool {
         let Some(op) = value.defining_op().filter(|_| distance > 0) else { return false };
         match op.name() {
-            "util.global.load" => {
-                let name = op.attr("global").and_then(Attr::symbol_names).and_then(|names| names.first().copied());
-                let globals = op.ancestors().last().map(|program| program.children_named("util.global"));
-                let global = globals.unwrap_or_default().into_iter().find(|global| global.symbol().ok() == name);
-                global.is_some_and(|global| global.attr("is_mutable").is_none())
-            }
+            "util.global.load" => fixed_global(op).is_some(),
             "util.unfoldable_constant" | "util.optimization_barrier" | "util.call" | "func.call" => false,
             // It lists none of what it reads.
             "flow.dispatch.region" => false,
@@ -77,6 +75,13 @@ pub fn is_constant(value: Value) -> bool {
         }
     }
     within(value, MAX_DISTANCE)
+}
+
+/// The global that an op loads, unless it is mutable.
+fn fixed_global(load: Op) -> Option<Op> {
+    let name = load.attr("global").and_then(Attr::symbol_names)?.first().copied();
+    let mut globals = load.ancestors().last()?.children_named("util.global").into_iter();
+    globals.find(|global| global.symbol().ok() == name).filter(|global| global.attr("is_mutable").is_none())
 }
 
 /// Makes a structured op's body widen an input that has become bf16.
@@ -98,7 +103,7 @@ fn rounded<'c>(tensor: Value<'c>, user: Op<'c>) -> Result<Value<'c>> {
     let sizes = tensor.r#type().shape().unwrap_or_default();
     let narrow = format!("tensor<{}>", text::dimensions(sizes.iter().copied(), Element::Bf16));
 
-    if let Some(constant) = weights::rounded(tensor, &narrow, user)? {
+    if let Some(constant) = weights::rounded(tensor, user)? {
         return Ok(constant);
     }
 
