@@ -4,11 +4,12 @@
 //! the array needs in another layout is rearranged in that same copy. One that is on the device by then is rearranged by
 //! the shims or, if they cannot address it, by the host between two commands.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use aie_arch::Device;
-use aie_image::payload::{Chain, Payload, Role, Staging};
+use aie_arch::{Channel, Device};
+use aie_image::payload::{Chain, Payload, Role, Staging, Step};
 use rangemap::RangeSet;
 
 use crate::memory::Memory;
@@ -121,6 +122,14 @@ fn futures(tasks: &[Task]) -> Vec<Vec<Later>> {
     }
     futures.reverse();
     futures
+}
+
+fn sent_bytes(design: &Payload, operands: &[Operand], channel: Channel) -> u64 {
+    let tensors = design.sequence.steps.iter().filter_map(|step| match step {
+        Step::Transfer(own) if design.channels.get(own.channel as usize)?.channel == channel => Some(own.tensor as usize),
+        _ => None,
+    });
+    BTreeSet::from_iter(tensors).into_iter().filter_map(|at| Some(operands.get(at)?.own.moved_bytes())).sum()
 }
 
 fn send(tensor: Tensor, copy: Place, layout: Staging, zeroes_rest: bool) -> HostCopy {
@@ -313,7 +322,8 @@ impl Placer {
             }
         }
         let dispatch = Some(Dispatch { macs: launch.macs, host_staged_bytes });
-        let run = Run { design: design.clone(), transfers: launch.transfers.clone(), places, cycles, dispatch };
+        let sent_bytes = [0, 1].map(|index| sent_bytes(design, all, Channel::mm2s(index)));
+        let run = Run { design: design.clone(), transfers: launch.transfers.clone(), places, cycles, sent_bytes, dispatch };
         self.actions.insert(position, Action::Run(run));
     }
 

@@ -139,6 +139,8 @@ pub struct Run {
     pub places: Vec<Place>,
     /// An estimate.
     pub cycles: u64,
+    /// The size of the tensors that the shims send on each of their two channels.
+    pub sent_bytes: [u64; 2],
     pub dispatch: Option<Dispatch>,
 }
 

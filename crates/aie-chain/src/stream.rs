@@ -1,6 +1,6 @@
 //! A command's instruction stream, in parts, so that a later call rewrites only those that differ.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use aie_arch::{Register, SHIM_HOST_OFFSET, Task};
@@ -86,8 +86,9 @@ impl Stream {
         let (mut changes, mut runs) = (Vec::new(), Vec::new());
         for (index, change) in command.changes.all.iter().enumerate().filter(|_| !is_loaded) {
             let known = earlier.and_then(|own| own.changes.get(index));
-            let pause = change.ops.len() - change.pause.as_ref().map_or(0, |pause| pause.rest);
-            changes.push(patch(known, &change.ops, command.packets.as_slice(), false, &|_| vec![change.early, pause]));
+            let pauses = change.pause.as_ref().map_or([0; 2], |pause| pause.rests).map(|rest| change.ops.len() - rest);
+            let ends = [&[change.early], &pauses[..]].concat();
+            changes.push(patch(known, &change.ops, command.packets.as_slice(), false, &|_| ends.clone()));
         }
         for (index, run) in command.runs.iter().enumerate() {
             let is_last = leaves_image && index + 1 == command.runs.len();
@@ -95,10 +96,10 @@ impl Stream {
             let pause = command.changes.all[index].pause.as_ref();
             let split = |ops: &mut Vec<Op>| {
                 let relocation = command.changes.relocations.get(index);
-                let mut ends = relocation.map_or(vec![0; MAX_LEAD + 1], |own| descriptors_first(ops, own, pause));
-                ends.push(last_waits(ops, !is_last));
+                let mut ends = relocation.map_or(vec![0; MAX_LEAD + 2], |own| descriptors_first(ops, own, pause));
+                ends.push(last_waits(ops, !is_last).max(ends[MAX_LEAD + 1]));
                 if relocation.is_some() {
-                    poll_for_room(&mut ops[..ends[MAX_LEAD + 1]]);
+                    poll_for_room(&mut ops[..ends[MAX_LEAD + 2]]);
                 }
                 ends
             };
@@ -120,14 +121,15 @@ impl Stream {
         let first = [Some(&self.prologue.1).filter(|_| !is_loaded), change(0, 0)];
         parts.extend(first.into_iter().flatten().map(|part| (part, 0, true)));
         for (index, run) in self.runs.iter().enumerate() {
-            let [ahead, queueing, waits] = [0, 1, 2].map(|part| &run.parts[MAX_LEAD + part]);
-            let changing = [change(index, 1), Some(ahead).filter(|own| own.count > 0), change(index, 2)];
+            let [queueing, waits] = [2, 3].map(|part| &run.parts[MAX_LEAD + part]);
+            let ahead = |part: usize| Some(&run.parts[MAX_LEAD + part]).filter(|own| own.count > 0);
+            let changing = [change(index, 1), ahead(0), change(index, 2), ahead(1), change(index, 3)];
             parts.extend(changing.into_iter().flatten().map(|part| (part, index, true)));
             let early = (1..=MAX_LEAD).filter_map(|lead| Some(&self.runs.get(index + lead)?.parts[MAX_LEAD - lead]));
             let working = [queueing].into_iter().chain(change(index + 1, 0)).chain(early.filter(|own| own.count > 0));
             parts.extend(working.chain([waits]).map(|part| (part, index, false)));
         }
-        let last = [1, 2].map(|part| change(self.runs.len(), part));
+        let last = [1, 2, 3].map(|part| change(self.runs.len(), part));
         parts.extend(last.into_iter().flatten().map(|part| (part, self.runs.len() - 1, true)));
         for alike in parts.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
             let instructions = alike.iter().map(|(part, ..)| part.count).sum();
@@ -138,18 +140,30 @@ impl Stream {
 }
 
 /// Moves a run's descriptors to their places, and the first use of each as far ahead as it can go. Gives the ends of
-/// what is done during each earlier run, and in the change's `pause`.
+/// what is done during each earlier run, and before and after the change's wait for the memory tiles.
 fn descriptors_first(ops: &mut Vec<Op>, relocation: &Relocation, pause: Option<&Pause>) -> Vec<usize> {
     relocation.apply(ops);
-    let phase = |op: &Op| match descriptors::target(op) {
-        Some(place) if relocation.leads.contains_key(&place) => MAX_LEAD - relocation.leads[&place],
-        Some(place) if pause.is_some_and(|pause| !pause.unready.contains(&place)) => MAX_LEAD,
-        _ => MAX_LEAD + 1,
-    };
     // A descriptor is used again only after a wait.
     let first_wait = ops.iter().position(|op| matches!(op, Op::Sync(_) | Op::Poll { .. })).unwrap_or(0);
+    let task = |op: &Op| match *op {
+        Op::Write(Write::Word { address, value }) => Some((address, descriptors::queued(address, value)?)),
+        _ => None,
+    };
+    let is_ready = |place: &u32| pause.is_some_and(|pause| !pause.unready.contains(place));
+    let (mut open, mut started) = (pause.map(|own| own.open_queues.clone()).unwrap_or_default(), BTreeSet::new());
+    for (queue, place) in ops[..first_wait].iter().filter_map(task) {
+        // A channel's tasks keep their order.
+        _ = if is_ready(&place) && open.contains(&queue) { started.insert(place) } else { open.remove(&queue) };
+    }
+    let phase = |op: &Op| match (descriptors::target(op), task(op)) {
+        (Some(place), _) if relocation.leads.contains_key(&place) => MAX_LEAD - relocation.leads[&place],
+        (Some(place), _) if started.contains(&place) => MAX_LEAD,
+        (_, Some((_, place))) if started.contains(&place) => MAX_LEAD + 1,
+        (Some(place), _) if is_ready(&place) => MAX_LEAD + 2,
+        _ => MAX_LEAD + 3,
+    };
     ops[..first_wait].sort_by_key(phase);
-    (0..=MAX_LEAD).map(|last| ops[..first_wait].partition_point(|op| phase(op) <= last)).collect()
+    (0..=MAX_LEAD).chain([MAX_LEAD + 2]).map(|last| ops[..first_wait].partition_point(|op| phase(op) <= last)).collect()
 }
 
 /// Points each patch of a tensor at that tensor's place.

@@ -11,6 +11,7 @@ use aie_image::{Op, Patch, Write};
 
 use super::crossings::{register_at, tile_of};
 use super::issue::{Change, issue_cycles};
+use super::seats::Shift;
 use crate::Run;
 
 /// A short run has no time to spare, so a descriptor may be prepared so many runs ahead.
@@ -41,6 +42,12 @@ pub fn target(op: &Op) -> Option<u32> {
     id_at(address).map(|_| address)
 }
 
+/// The descriptor that a write of this word queues.
+pub fn queued(address: u32, value: u32) -> Option<u32> {
+    matches!(register_at(address), Some(Register::ChannelQueue(_))).then_some(())?;
+    Register::Descriptor(Task::decode(value).first, 0).address(Tile::split_address(address).0)
+}
+
 pub fn in_use(run: &Run) -> BTreeSet<u32> {
     run.transfers.iter().filter_map(target).collect()
 }
@@ -63,9 +70,14 @@ pub fn parted(design: &Payload) -> Option<(Payload, Preloaded)> {
     Some((Payload { configuration, ..design.clone() }, preloaded))
 }
 
+pub fn shifted(preloaded: &Preloaded, shift: Shift) -> Preloaded {
+    preloaded.iter().map(|(&address, words)| (shift.address(address), words.clone())).collect()
+}
+
 /// What a run's instructions need in order to use their new places.
 #[derive(Debug, Default)]
 pub struct Relocation {
+    shift: Shift,
     places: BTreeMap<u32, u32>,
     /// The design's descriptors that the shims do not hold yet.
     pub writes: Vec<Op>,
@@ -80,6 +92,7 @@ impl Relocation {
 
     pub fn apply(&self, ops: &mut Vec<Op>) {
         for op in ops.iter_mut() {
+            self.shift.apply(op);
             match (target(op).and_then(|own| self.places.get(&own)), op) {
                 (Some(&place), Op::Write(Write::Block { address, .. })) => *address = place,
                 (Some(&place), Op::Patch(patch)) => patch.address = place + PATCH_OFFSET,
@@ -94,10 +107,8 @@ impl Relocation {
 
     /// The new value of a write that queues a shim's task.
     fn task(&self, queue: u32, value: u32) -> Option<u32> {
-        let (tile, task) = (Tile::split_address(queue).0, Task::decode(value));
-        matches!(register_at(queue), Some(Register::ChannelQueue(_))).then_some(())?;
-        let place = self.places.get(&Register::Descriptor(task.first, 0).address(tile)?)?;
-        Task { first: id_at(*place)?, ..task }.encode().ok()
+        let place = self.places.get(&queued(queue, value)?)?;
+        Task { first: id_at(*place)?, ..Task::decode(value) }.encode().ok()
     }
 }
 
@@ -123,8 +134,8 @@ impl Shims {
     }
 
     /// Chooses the places for a run. Control packets count theirs from the lowest, so these count from the highest.
-    pub fn place(&self, used: &BTreeSet<u32>, preloaded: &Preloaded) -> Relocation {
-        let wanted = BTreeSet::from_iter(used.iter().chain(preloaded.keys()).copied());
+    pub fn place(&self, used: &BTreeSet<u32>, preloaded: &Preloaded, shift: Shift) -> Relocation {
+        let wanted = BTreeSet::from_iter(used.iter().map(|&own| shift.address(own)).chain(preloaded.keys().copied()));
         let idle_from = |run: usize| self.idle[run..].iter().fold(0, |sum: u64, &own| sum.saturating_add(own));
         let patches = wanted.len() as u64 * self.machine.patch().0;
         let is_in_time = |place: u32| idle_from(self.free_from(place)) >= patches.min(idle_from(self.free_from(0)));
@@ -143,7 +154,7 @@ impl Shims {
                 }
             }
         }
-        Relocation { places, ..Relocation::default() }
+        Relocation { shift, places, ..Relocation::default() }
     }
 
     /// Settles what is written when, now that the `change` before the run is known, and adds the cost to that.

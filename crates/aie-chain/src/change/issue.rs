@@ -20,8 +20,11 @@ pub struct Change {
 
 #[derive(Debug)]
 pub struct Pause {
-    /// How many of the change's instructions come after it.
-    pub rest: usize,
+    /// How many of the change's instructions are left when it waits for the memory tiles, and when for the cores.
+    pub rests: [usize; 2],
+    /// The queues of the channels that can start in between, and by how many cycles that is sooner.
+    pub open_queues: BTreeSet<u32>,
+    pub head_start: u64,
     /// The shims' words that the packets still use.
     pub unready: BTreeSet<u32>,
     /// For how long the instruction stream would only wait.

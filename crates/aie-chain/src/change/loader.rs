@@ -5,15 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use aie_arch::{Descriptor, DescriptorId, Iteration, Limits, Register, Task, Tile, TileKind, Words};
-use aie_image::payload::{Block, Payload, shim_descriptor};
+use aie_arch::{Channel, Descriptor, DescriptorId, Direction, Iteration, Limits, Register, Task, Tile, TileKind, Words};
+use aie_image::payload::{Block, Payload, ShimChannel, shim_descriptor};
 use aie_image::{Op, Patch, Write};
 
 use super::array::{Delta, Setting, ops};
 use super::crossings::{is_of, register_at, tile_of};
+use super::head_start;
 use super::issue::{Change, Pause, issue_cycles, until_idle};
 use super::overlay::{Overlay, word};
-use super::packets::{Batch, Column, SENTINEL, SENTINEL_VALUE};
+use super::packets::{Batch, COLUMN_IS_READY, Column, MEMORY_TILE_IS_READY, SENTINEL};
 
 pub struct Loader {
     overlay: Overlay,
@@ -27,6 +28,8 @@ pub struct Loader {
 pub struct Neighbours<'a> {
     pub before: Option<(u64, &'a BTreeSet<u32>)>,
     pub after: BTreeSet<u32>,
+    /// Those of the run after.
+    pub channels: Vec<ShimChannel>,
 }
 
 /// A change's instructions, by when they run.
@@ -37,9 +40,11 @@ struct Phases {
     /// For each round of tasks, what queues them.
     rounds: Vec<Vec<Op>>,
     meanwhile: Vec<Op>,
-    waits: Vec<Op>,
+    /// For the memory tiles, and for the cores.
+    waits: [Vec<Op>; 2],
     after: Vec<Op>,
     unready: BTreeSet<u32>,
+    open_queues: BTreeSet<u32>,
 }
 
 /// A design's switch settings in one shim. An absent one is zero.
@@ -65,8 +70,9 @@ impl Loader {
         (!routes.is_empty()).then(|| (self.words, [ops(routes).collect(), take_down]))
     }
 
-    /// The change by packets, if it takes fewer than `limit` cycles.
-    pub fn load(&mut self, delta: &Delta, design: &Payload, neighbours: &Neighbours, limit: u64) -> Option<Change> {
+    /// The change by packets, sent on `channel`, if it takes fewer than `limit` cycles.
+    pub fn load(&mut self, channel: Channel, delta: &Delta, design: &Payload, neighbours: &Neighbours, limit: u64) -> Option<Change> {
+        self.overlay = self.overlay.on(channel);
         let device = self.overlay.device;
         let (mut phases, mut columns) = (Phases::default(), BTreeMap::<u8, Column>::new());
         (!delta.settings.is_empty() || !delta.start.is_empty()).then_some(())?;
@@ -91,17 +97,26 @@ impl Loader {
         }
         columns.retain(|_, column| !column.is_empty());
 
-        let (known_words, mut longest, mut lent) = (self.words.len(), 0, BTreeSet::new());
+        // Where each packet is a transfer, a second round of them would hold the instruction stream up.
+        let mut open = head_start::channels(design, &neighbours.channels, channel);
+        open.retain(|_| device.chip().joins_control_packets());
+        phases.open_queues.extend(open.iter().map(|own| word(Tile::shim(own.column), Register::ChannelQueue(own.channel), 0).address));
+
+        let (known_words, mut longest, mut lent, mut for_cores) = (self.words.len(), 0, BTreeSet::new(), 0);
         for (&column, own) in &columns {
             let shim = Tile::shim(column);
-            let batches = own.batches(device.chip(), self.overlay.top(column));
+            let is_filled = open.iter().any(|own| own.column == column && own.channel.direction == Direction::Mm2s);
+            let (batches, late_words) = own.batches(device.chip(), self.overlay.top(column), is_filled);
+            for_cores = for_cores.max(late_words);
             longest = longest.max(batches.iter().map(|batch| batch.words.len()).sum());
             lent.extend(self.lend_channel(shim, delta.replaced.get(&column).map(AsRef::as_ref), design, &mut phases));
             self.send(shim, batches, neighbours, &mut phases);
             let address = word(self.overlay.top(column), SENTINEL, 0).address;
             let clear = Write::Word { address, value: 0 }.into();
             if neighbours.before.is_some() { &mut phases.early } else { &mut phases.before }.push(clear);
-            phases.waits.push(Op::Poll { address, value: SENTINEL_VALUE, mask: u32::MAX });
+            let wait = |bit: u32| Op::Poll { address, value: bit, mask: bit };
+            phases.waits[0].extend(is_filled.then(|| wait(MEMORY_TILE_IS_READY)));
+            phases.waits[1].push(wait(COLUMN_IS_READY));
         }
         for Setting { block, differs } in of_shims {
             // A block that is partly lent has those words put right afterwards.
@@ -114,7 +129,7 @@ impl Loader {
         }
         phases.after.extend(ops(late_starts));
 
-        let change = phases.into_change(self.overlay, longest, neighbours.before.map_or(0, |(cycles, _)| cycles));
+        let change = phases.into_change(self.overlay, [longest, for_cores], neighbours.before.map_or(0, |(cycles, _)| cycles));
         if change.cycles >= limit {
             self.words.truncate(known_words);
             self.positions.retain(|_, position| *position < known_words);
@@ -190,21 +205,25 @@ impl Loader {
 }
 
 impl Phases {
-    /// `words` are the most that a column gets, and `hidden` the cycles of the run before.
-    fn into_change(self, overlay: Overlay, words: usize, hidden: u64) -> Change {
+    /// `words` are the most that a column gets, `late_words` those after its memory tile is ready, and `hidden` the
+    /// cycles of the run before.
+    fn into_change(self, overlay: Overlay, [words, late_words]: [usize; 2], hidden: u64) -> Change {
         let machine = overlay.device.chip().default_machine();
         let (cost, rounds) = (|ops: &[Op]| issue_cycles(machine, ops), self.rounds.concat());
         let streaming = machine.shim_read_restart.0 + machine.control_word.0 * words as u64;
-        let meanwhile = cost(&self.meanwhile) + cost(&self.waits);
+        let waits = self.waits.concat();
+        let meanwhile = cost(&self.meanwhile) + cost(&waits);
         let cycles = cost(&self.early).saturating_sub(hidden)
             + cost(&self.before)
             + cost(&rounds)
             + streaming.max(meanwhile)
             + cost(&self.after);
         let (early, slack) = (self.early.len(), streaming.saturating_sub(meanwhile));
-        let pause = Some(Pause { rest: self.waits.len() + self.after.len(), unready: self.unready, slack });
+        let rests = [waits.len(), self.waits[1].len()].map(|waits| waits + self.after.len());
+        let head_start = if late_words > 0 { machine.control_word.0 * late_words as u64 + cost(&self.after) } else { 0 };
+        let pause = Some(Pause { rests, open_queues: self.open_queues, head_start, unready: self.unready, slack });
         Change {
-            ops: [self.early, self.before, rounds, self.meanwhile, self.waits, self.after].concat().into(),
+            ops: [self.early, self.before, rounds, self.meanwhile, waits, self.after].concat().into(),
             early,
             pause,
             cycles,

@@ -7,10 +7,12 @@
 mod array;
 mod crossings;
 pub mod descriptors;
+mod head_start;
 mod issue;
 mod loader;
 mod overlay;
 mod packets;
+mod seats;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
@@ -23,6 +25,7 @@ use descriptors::{Preloaded, Relocation, Shims};
 pub use issue::{Change, Pause, issue_cycles, until_idle, until_short};
 use loader::{Loader, Neighbours};
 use overlay::Overlay;
+use seats::{Seat, Shift};
 
 use crate::{Kept, Literal, Run, idle_design};
 
@@ -77,23 +80,33 @@ impl Changes {
         let (mut array, mut shims) = (Array::default(), Shims::new(machine));
         let (mut all, mut relocations, mut saved) = (Vec::new(), Vec::new(), 0);
         let (mut loader, mut joined) = (overlay.map(Loader::new), HashMap::new());
-        for (index, whole) in runs.iter().map(|run| &run.design).chain([&idle]).enumerate() {
-            let parts = parted.and_then(|parted| parted.get(&Arc::as_ptr(whole)));
-            let design = parts.map_or(whole, |(design, _)| design);
-            let with_lane = || overlay.map_or(design.clone(), |overlay| Arc::new(overlay.joined_to(design)));
-            let design = joined.entry(Arc::as_ptr(design)).or_insert_with(with_lane);
-            let relocation = parts.map(|(_, preloaded)| shims.place(&known[index].1, preloaded));
+        let parts = |run: &Run| parted.and_then(|parted| parted.get(&Arc::as_ptr(&run.design)));
+        let designs = Vec::from_iter(runs.iter().map(|run| parts(run).map_or(&run.design, |(design, _)| design)));
+        let alone = |design: &Arc<Payload>| Seat { shift: Shift::default(), whole: design.clone() };
+        // Writes reach one tile after another, so they gain nothing from loading designs together.
+        let seats = if overlay.is_some() { seats::side_by_side(&designs) } else { designs.into_iter().map(alone).collect() };
+        let mut lane = overlay;
+        for (index, Seat { shift, whole }) in seats.iter().chain([&alone(&idle)]).enumerate() {
+            let run = runs.get(index);
+            if index == 0 || seats.get(index).is_none_or(|_| !Arc::ptr_eq(whole, &seats[index - 1].whole)) {
+                lane = overlay.map(|overlay| run.map_or(overlay, |run| overlay.before(run)));
+            }
+            let with_lane = || lane.map_or(whole.clone(), |lane| Arc::new(lane.joined_to(whole)));
+            let design = joined.entry((Arc::as_ptr(whole), lane.map(|own| own.channel))).or_insert_with(with_lane);
+            let preloaded = run.and_then(parts).map(|(_, preloaded)| descriptors::shifted(preloaded, *shift));
+            let relocation = preloaded.as_ref().map(|preloaded| shims.place(&known[index].1, preloaded, *shift));
             let neighbours = Neighbours {
                 before: index.checked_sub(1).map(|before| (runs[before].cycles, &shims.busy)),
                 after: relocation.as_ref().map(Relocation::taken).unwrap_or_default(),
+                channels: run.iter().flat_map(|run| &run.design.channels).map(|&own| shift.channel(own)).collect(),
             };
             let delta = array.delta(design);
             let written = delta.writes();
             let cycles = issue_cycles(machine, &written);
-            let loaded = loader.as_mut().and_then(|loader| loader.load(&delta, design, &neighbours, cycles));
+            let loaded = loader.as_mut().zip(lane).and_then(|(own, lane)| own.load(lane.channel, &delta, design, &neighbours, cycles));
             saved += loaded.as_ref().map_or(0, |own| cycles as i64 - own.cycles as i64);
             let mut change = loaded.unwrap_or(Change { ops: written.into(), early: 0, pause: None, cycles });
-            if let Some(((_, preloaded), mut relocation)) = parts.zip(relocation) {
+            if let Some((preloaded, mut relocation)) = preloaded.as_ref().zip(relocation) {
                 shims.prepare(&runs[index], preloaded, &mut relocation, &mut change);
                 relocations.push(relocation);
             }
@@ -105,7 +118,7 @@ impl Changes {
                 let cycles = issue_cycles(machine, before) + issue_cycles(machine, after);
                 let change = &mut all[change];
                 (change.ops, change.cycles) = ([before, &change.ops, after].concat().into(), change.cycles + cycles);
-                change.pause.iter_mut().for_each(|pause| pause.rest += after.len());
+                change.pause.iter_mut().for_each(|pause| pause.rests.iter_mut().for_each(|rest| *rest += after.len()));
                 saved -= cycles as i64;
             }
             let (bytes, mut hasher) =

@@ -11,6 +11,7 @@ use aie_arch::{
 use aie_image::payload::{Block, Payload, ShimChannel};
 
 use super::array::columns;
+use crate::Run;
 
 const LANES: u8 = 6;
 const CONTROL: Port = Port::new(Bundle::Control, 0);
@@ -70,6 +71,17 @@ impl Overlay {
             }
         }
         Some(Overlay { device: first.device, channel, lane: *lanes.last()?, arbiter: *arbiters.first()? })
+    }
+
+    /// The same, with the channel that a run needs the least. The other can then start while the packets are under way.
+    pub fn before(self, run: &Run) -> Overlay {
+        let channels = [self.channel.index, 1 - self.channel.index].map(Channel::mm2s);
+        let least = channels.into_iter().min_by_key(|own| run.sent_bytes[usize::from(own.index)]);
+        self.on(least.unwrap_or(self.channel))
+    }
+
+    pub fn on(self, channel: Channel) -> Overlay {
+        Overlay { channel, ..self }
     }
 
     /// The output of a shim or another tile that leads up the column.

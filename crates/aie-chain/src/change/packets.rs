@@ -5,24 +5,28 @@
 
 use std::collections::BTreeMap;
 
-use aie_arch::{Bundle, Chip, ControlWrite, Limits, Port, Register, Tile, TileKind};
+use aie_arch::{Bundle, Chip, ControlWrite, Direction, Limits, Port, Register, Tile, TileKind};
 use aie_image::payload::Block;
 
 use super::array::Setting;
+use super::crossings::{register_at, tile_of};
 use super::overlay::{MEMORY_ID, id_of};
 
 const HEADER_WORDS: usize = 2;
 const SHORTEST: usize = HEADER_WORDS + 1;
 const LONGEST: usize = HEADER_WORDS + ControlWrite::MAX_WORDS;
-/// Where packets can be joined. Longer transfers would need fewer descriptors, and more words to fill them up.
-const JOINED_WORDS: usize = 8 * LONGEST;
+/// The lengths of transfers where packets can be joined. Longer ones need fewer descriptors, and more words to fill them.
+const JOINED_WORDS: [usize; 5] = [2 * LONGEST, 3 * LONGEST, 4 * LONGEST, 6 * LONGEST, 8 * LONGEST];
+/// The words that take as long as writing one more descriptor for each of a few columns.
+const DESCRIPTOR_WORDS: usize = 256;
 /// A task has at most half of a shim's descriptors.
 const MAX_TRANSFERS: usize = 8 * Limits::MAX_ITERATION_WRAP as usize;
 
 /// A rule of a port that is off. The last packet writes it, for the instruction stream to wait for.
 pub const SENTINEL: Register = Register::Slot(Port::new(Bundle::Trace, 1), 0);
-/// Leaves the rule off.
-pub const SENTINEL_VALUE: u32 = 1 << 16;
+/// Its bits, which leave the rule off.
+pub const COLUMN_IS_READY: u32 = 1 << 16;
+pub const MEMORY_TILE_IS_READY: u32 = 1 << 17;
 /// More such rules, to which zeros are written to fill a transfer up.
 const FILLER: Register = Register::Slot(Port::new(Bundle::Trace, 0), 0);
 
@@ -105,25 +109,54 @@ impl Column<'_> {
     }
 
     /// `top` is the column's highest core, which the last packet takes the longest to reach.
-    pub fn batches(&self, chip: Chip, top: Tile) -> Vec<Batch> {
-        // What a start writes in bulk is a buffer's zeros or a descriptor, which only has to come before the rest.
-        let (bulk, single): (Vec<&Block>, _) = self.start.iter().partition(|block| block.words.len() > 1);
-        let settings = self.settings.iter().map(|own| (&own.block, Some(&own.differs[..])));
-        let mut settings = in_any_order(settings.chain(bulk.into_iter().map(|block| (block, None))));
-        if chip.joins_control_packets() {
-            settings.sort_by_key(|packet| packet.id);
-        }
+    ///
+    /// If the memory tile `is_filled` meanwhile, it comes first. This also gives the number of words that follow it.
+    pub fn batches(&self, chip: Chip, top: Tile, is_filled: bool) -> (Vec<Batch>, usize) {
         let offset = SENTINEL.offset(TileKind::Core).expect("a core has two trace ports");
-        let sentinel = Packet { id: id_of(top), offset, words: vec![SENTINEL_VALUE] };
-        let packets = in_order(self.stop.iter().copied()).into_iter().chain(settings);
-        let packets: Vec<Packet> = packets.chain(in_order(single.into_iter())).chain([sentinel]).collect();
-
-        let transfers = match chip.joins_control_packets() {
-            true => packets.chunk_by(|a, b| a.id == b.id).flat_map(joined).collect(),
-            false => packets.iter().map(Packet::encode).collect::<Vec<_>>(),
+        let sentinel = |value: u32| Packet { id: id_of(top), offset, words: vec![value] };
+        // It must not send until the cores' switches are set.
+        let is_early = |block: &Block| {
+            let sends = matches!(register_at(block.address), Some(Register::ChannelQueue(own)) if own.direction == Direction::Mm2s);
+            is_filled && tile_of(block).kind() == TileKind::Memory && !sends
         };
-        let alike = transfers.chunk_by(|a, b| a.len() == b.len()).flat_map(|alike| alike.chunks(MAX_TRANSFERS));
-        alike.map(|transfers| batch(transfers, id_of(top))).collect()
+        let mut early = in_order(self.stop.iter().copied());
+        early.extend(self.loading(chip, is_early));
+        early.extend(is_filled.then(|| sentinel(MEMORY_TILE_IS_READY)));
+        let mut late = self.loading(chip, |block| !is_early(block));
+        late.push(sentinel(MEMORY_TILE_IS_READY | COLUMN_IS_READY));
+        let late_words = late.iter().filter(|_| is_filled).map(|packet| HEADER_WORDS + packet.words.len()).sum();
+        let packets = Vec::from_iter(early.into_iter().chain(late));
+
+        let batches = |transfers: Vec<Vec<u32>>| {
+            let alike = transfers.chunk_by(|a, b| a.len() == b.len()).flat_map(|alike| alike.chunks(MAX_TRANSFERS));
+            Vec::from_iter(alike.map(|transfers| batch(transfers, id_of(top))))
+        };
+        if !chip.joins_control_packets() {
+            return (batches(packets.iter().map(Packet::encode).collect()), late_words);
+        }
+        let runs = Vec::from_iter(packets.chunk_by(|a, b| a.id == b.id));
+        let cost = |&length: &usize| {
+            let words = |run: &&[Packet]| run.iter().map(|own| HEADER_WORDS + own.words.len()).sum::<usize>();
+            let transfers: usize = runs.iter().map(|run| words(run).div_ceil(length - SHORTEST / 2)).sum();
+            transfers * length + transfers.div_ceil(Limits::MAX_ITERATION_WRAP as usize) * DESCRIPTOR_WORDS
+        };
+        let length = JOINED_WORDS.into_iter().min_by_key(cost).unwrap_or(LONGEST);
+        (batches(runs.into_iter().flat_map(|run| joined(run, length)).collect()), late_words)
+    }
+
+    /// The chosen settings, and then the chosen starts.
+    fn loading(&self, chip: Chip, is_chosen: impl Fn(&Block) -> bool) -> Vec<Packet> {
+        // What a start writes in bulk is a buffer's zeros or a descriptor, which only has to come before the rest.
+        let (bulk, single): (Vec<&Block>, _) =
+            self.start.iter().filter(|block| is_chosen(block)).partition(|block| block.words.len() > 1);
+        let settings = self.settings.iter().filter(|own| is_chosen(&own.block));
+        let settings = settings.map(|own| (&own.block, Some(&own.differs[..])));
+        let mut packets = in_any_order(settings.chain(bulk.into_iter().map(|block| (block, None))));
+        if chip.joins_control_packets() {
+            packets.sort_by_key(|packet| packet.id);
+        }
+        packets.extend(in_order(single.into_iter()));
+        packets
     }
 }
 
@@ -138,17 +171,17 @@ fn filling(id: u8, mut count: usize) -> Vec<u32> {
     words
 }
 
-/// Packets with one id, in transfers of [`JOINED_WORDS`]. The filling comes first, so that the sentinel stays last.
-fn joined(packets: &[Packet]) -> Vec<Vec<u32>> {
+/// Packets with one id, in transfers of `length` words. The filling comes first, so that the sentinel stays last.
+fn joined(packets: &[Packet], length: usize) -> Vec<Vec<u32>> {
     let mut transfers = vec![Vec::new()];
     for words in packets.iter().map(Packet::encode) {
-        let left = JOINED_WORDS.checked_sub(transfers[transfers.len() - 1].len() + words.len());
+        let left = length.checked_sub(transfers[transfers.len() - 1].len() + words.len());
         match transfers.last_mut().filter(|_| left.is_some_and(|left| left == 0 || left >= SHORTEST)) {
             Some(transfer) => transfer.extend(words),
             None => transfers.push(words),
         }
     }
-    transfers.into_iter().map(|words| [filling(packets[0].id, JOINED_WORDS - words.len()), words].concat()).collect()
+    transfers.into_iter().map(|words| [filling(packets[0].id, length - words.len()), words].concat()).collect()
 }
 
 fn batch(transfers: &[Vec<u32>], filler_id: u8) -> Batch {
