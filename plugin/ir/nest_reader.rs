@@ -12,7 +12,9 @@ use aie_ir::{Counter, Dim, Element, Expr};
 use super::body::{map_operands, read_generic};
 use super::index::Indices;
 use super::json;
-use super::nest_writer::{CHANNEL, CORE_SPACE, DEPTH, MACS, MEMORY_TILE_SPACE, MULTIPLEXED, PACKETS, SPREAD, SPREADS};
+use super::nest_writer::{
+    CHANNEL, CORE_SPACE, DEPTH, MACS, MEMORY_TILE_SPACE, MULTIPLEXED, OTHER_SHIM_CHANNEL, PACKETS, SPREAD, SPREADS,
+};
 use super::place::{self, Window, kept_dims, tensor_type};
 use super::scalar;
 use crate::error::{Error, Result, refuse};
@@ -281,7 +283,9 @@ fn allocated_home<'c>(op: Op<'c>, memref: Value<'c>) -> Result<Home> {
             let index =
                 op.attr(CHANNEL).map(|_| op.get(CHANNEL, |attr| attr.integer()?.try_into().ok())).transpose()?;
             let (multiplexed, packets) = (op.attr(MULTIPLEXED).is_some(), op.attr(PACKETS).is_some());
-            Ok(Home::Core { depth, channel: index.map(|index| Channel { index, multiplexed, packets }) })
+            let is_crossed = u8::from(op.attr(OTHER_SHIM_CHANNEL).is_some());
+            let channel = |index: u8| Channel { index, multiplexed, packets, shim: index ^ is_crossed };
+            Ok(Home::Core { depth, channel: index.map(channel) })
         }
         _ => refuse!(op, "the memory space must be {MEMORY_TILE_SPACE} (a memory tile) or {CORE_SPACE} (a core)"),
     }

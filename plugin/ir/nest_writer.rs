@@ -14,10 +14,11 @@ use crate::mlir::{Op, dense_literal};
 pub const MACS: &str = "amdaie.macs";
 /// On an allocation: how many copies of it take turns.
 pub const DEPTH: &str = "amdaie.depth";
-/// On a core's allocation that is moved: the fields of its [`Channel`]. The last two are unit attributes.
+/// On a core's allocation that is moved: the fields of its [`Channel`]. The last three are unit attributes.
 pub const CHANNEL: &str = "amdaie.dma_channel";
 pub const MULTIPLEXED: &str = "amdaie.multiplexed";
 pub const PACKETS: &str = "amdaie.packets";
+pub const OTHER_SHIM_CHANNEL: &str = "amdaie.other_shim_channel";
 /// On an `scf.forall`: one of [`SPREADS`].
 pub const SPREAD: &str = "amdaie.spread";
 pub const SPREADS: [(Spread, &str); 3] =
@@ -91,8 +92,9 @@ fn declare(text: &mut Text, buffer: &Buffer) -> Shaped {
             let sizes = dynamic_sizes(text, &buffer.shape);
             text.define(format!("memref.alloc({sizes}) : {spelling}"))
         }
-        Home::Core { depth, channel: Some(Channel { index, multiplexed, packets }) } => {
-            let flags = [(multiplexed, MULTIPLEXED), (packets, PACKETS)].into_iter().filter(|(is_set, _)| **is_set);
+        Home::Core { depth, channel: Some(Channel { index, multiplexed, packets, shim }) } => {
+            let flags = [(multiplexed, MULTIPLEXED), (packets, PACKETS), (&(shim != index), OTHER_SHIM_CHANNEL)];
+            let flags = flags.into_iter().filter(|(is_set, _)| **is_set);
             let flags: String = flags.map(|(_, name)| format!(", {name}")).collect();
             text.define(format!("memref.alloc() {{{DEPTH} = {depth}, {CHANNEL} = {index}{flags}}} : {spelling}"))
         }

@@ -53,6 +53,7 @@ impl Cut {
             lhs: Buffering::plain(0, 1, 1),
             rhs: Buffering::plain(1, 2, self.key_buffers),
             result: Buffering::plain(0, 1, 1),
+            tables: None,
             predicted_cycles,
             bottleneck,
         }

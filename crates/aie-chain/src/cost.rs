@@ -87,11 +87,13 @@ impl Prediction {
                     total.commands += 1;
                     total.command_us += machine.launch_us;
                     total.change_us += machine.microseconds(Cycles(changes.sum()));
-                    // A run whose descriptors were patched before it gains about a quarter of those patches.
-                    for run in &command.runs {
+                    // A run whose descriptors were patched before it gains about a quarter of those patches. One
+                    // with a head start gains about half of that, since its memory tiles fill up.
+                    for (run, change) in command.runs.iter().zip(&command.changes.all) {
                         let channels =
                             if command.changes.relocations.is_empty() { 0 } else { run.design.channels.len() as u64 };
-                        let saved = (channels * machine.patch().0 / 4).min(run.cycles / 4);
+                        let head_start = change.pause.as_ref().map_or(0, |pause| pause.head_start);
+                        let saved = (channels * machine.patch().0 / 4 + head_start / 2).min(run.cycles / 3);
                         total.work_us += machine.microseconds(Cycles(run.cycles - saved));
                     }
                 }

@@ -96,7 +96,14 @@ fn run(device: Device, places: [Place; 2], pieces: &[Piece]) -> Option<Run> {
     }
     let transfers: Arc<[_]> = Launch::new(&payload, &[]).ok()?.transfers.into();
     let cycles = crate::cost::mover_cycles(device, columns, pieces, &transfers);
-    Some(Run { design: Arc::new(payload), transfers, places: places.into(), cycles, sent_bytes: [1, 0], dispatch: None })
+    Some(Run {
+        design: Arc::new(payload),
+        transfers,
+        places: places.into(),
+        cycles,
+        sent_bytes: [1, 0],
+        dispatch: None,
+    })
 }
 
 fn in_words(bytes: usize) -> Option<i64> {

@@ -126,7 +126,9 @@ fn futures(tasks: &[Task]) -> Vec<Vec<Later>> {
 
 fn sent_bytes(design: &Payload, operands: &[Operand], channel: Channel) -> u64 {
     let tensors = design.sequence.steps.iter().filter_map(|step| match step {
-        Step::Transfer(own) if design.channels.get(own.channel as usize)?.channel == channel => Some(own.tensor as usize),
+        Step::Transfer(own) if design.channels.get(own.channel as usize)?.channel == channel => {
+            Some(own.tensor as usize)
+        }
         _ => None,
     });
     BTreeSet::from_iter(tensors).into_iter().filter_map(|at| Some(operands.get(at)?.own.moved_bytes())).sum()
@@ -323,7 +325,8 @@ impl Placer {
         }
         let dispatch = Some(Dispatch { macs: launch.macs, host_staged_bytes });
         let sent_bytes = [0, 1].map(|index| sent_bytes(design, all, Channel::mm2s(index)));
-        let run = Run { design: design.clone(), transfers: launch.transfers.clone(), places, cycles, sent_bytes, dispatch };
+        let run =
+            Run { design: design.clone(), transfers: launch.transfers.clone(), places, cycles, sent_bytes, dispatch };
         self.actions.insert(position, Action::Run(run));
     }
 

@@ -55,6 +55,8 @@ pub struct Channel {
     pub multiplexed: bool,
     /// Whether one channel of the memory tile sends every slice, in packets.
     pub packets: bool,
+    /// The channel of the shims, which is usually `index` too.
+    pub shim: u8,
 }
 
 /// A `memref.subview`.

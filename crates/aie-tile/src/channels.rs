@@ -30,7 +30,8 @@ impl<'a> Geometry<'a> {
                 Some(_) if has_crossing => usize::from(!crosses(operand)),
                 Some(position) => lone.map_or(position % 2, |lone| usize::from(lone == operand.class)),
             };
-            Channel { index: index as u8, multiplexed: matches!(operand.class, Class::Side(_)), packets: false }
+            let (index, multiplexed) = (index as u8, matches!(operand.class, Class::Side(_)));
+            Channel { index, shim: index ^ u8::from(self.apart(operand).is_some()), multiplexed, packets: false }
         };
         let mut all: Vec<_> = self.moved().map(|operand| (operand, channel(operand))).collect();
 

@@ -4,7 +4,7 @@ use aie_ir::Expr;
 
 use crate::graph::{LoopSet, Role};
 use crate::layout::{Layout, Operand, ceil_div, round_up};
-use crate::plan::{Buffering, Plan};
+use crate::plan::{Buffering, Plan, Tables};
 use crate::work::Class;
 
 /// Core buffers start on this boundary.
@@ -33,7 +33,18 @@ impl<'a> Geometry<'a> {
     }
 
     pub fn buffering(&self, operand: &Operand) -> Buffering {
-        self.plan.buffering(operand.class)
+        let of_class = self.plan.buffering(operand.class);
+        self.apart(operand).map_or(of_class, |Tables { level, memory_depth }| Buffering {
+            level,
+            memory_depth,
+            parts: 1,
+            ..of_class
+        })
+    }
+
+    /// How a table moves, if not with the rest of its factor.
+    pub fn apart(&self, operand: &Operand) -> Option<Tables> {
+        self.plan.tables.filter(|_| self.layout.is_table(operand))
     }
 
     pub fn holding(&self, operand: &Operand) -> Holding {

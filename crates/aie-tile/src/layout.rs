@@ -198,6 +198,12 @@ impl Layout {
         *self.product_loads.borrow_mut().entry(tile).or_insert_with(estimate)
     }
 
+    /// Whether an operand of a factor has one element for a whole group of terms.
+    pub fn is_table(&self, operand: &Operand) -> bool {
+        let lacks = |depth: &usize| !operand.axes.contains(depth) && operand.axes.iter().any(|&at| !self.parallel[at]);
+        operand.class.arrives_each_step() && self.vector_loops.get(2).is_some_and(lacks)
+    }
+
     pub fn loops(&self) -> std::ops::Range<usize> {
         0..self.extents.len()
     }
@@ -254,7 +260,15 @@ impl Layout {
             return self.operand_in_blocks(index, class);
         }
         let value = &self.work.graph.values[index];
-        let (micro_order, outer_order) = self.vector_orders(index);
+        let (mut micro_order, mut outer_order) = self.vector_orders(index);
+        // A DMA cannot part the halves of a word, so a table whose rows run along its groups stays unpacked.
+        let lacks_depth = self.work.sides.contains_key(&index) && !value.has(self.vector_loops[2]);
+        let groups = self.row_loop(value).filter(|&row| lacks_depth && !self.parallel[row]);
+        let groups = groups.filter(|_| value.element.stored_bits() < WORD_BITS);
+        if let Some(groups) = groups {
+            micro_order.clear();
+            outer_order.push(groups);
+        }
         let micro: Vec<_> =
             micro_order.iter().filter(|&&at| value.has(at)).map(|&at| (at, self.micro_size(at))).collect();
         let mut axes: Vec<usize> = value.strides.keys().copied().collect();
@@ -267,7 +281,7 @@ impl Layout {
         let mut core_order: Vec<usize> =
             others.chain(outer_order.iter().filter(|&&at| value.has(at))).copied().collect();
         // With a factor's reduced loops outermost, its steps continue one another and so do its rows.
-        core_order.sort_by_key(|&at| self.multiplier.is_some() && self.parallel[at]);
+        core_order.sort_by_key(|&at| self.multiplier.is_some() && self.parallel[at] && groups.is_none());
 
         let element_bits = value.element.stored_bits();
         let narrow = element_bits < WORD_BITS && class != Class::Temporary;
@@ -279,7 +293,7 @@ impl Layout {
             core_order.sort_by_key(|&at| at == row);
         }
         let innermost = micro.last().map(|&(at, _)| at).or(core_order.last().copied());
-        let word_axis = innermost.filter(|at| self.multiplier.is_none() || self.vector_loops.contains(at));
+        let word_axis = innermost.filter(|at| self.multiplier.is_none() || self.vector_loops.contains(at)).or(groups);
         let mut relaid = narrow && word_axis.is_none();
         if let Some(axis) = word_axis.filter(|_| narrow) {
             let whole_words =

@@ -33,8 +33,18 @@ pub struct Plan {
     pub lhs: Buffering,
     pub rhs: Buffering,
     pub result: Buffering,
+    /// Where a factor's tables, such as the scales of its codes, move apart from it and on the shim's other channel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tables: Option<Tables>,
     pub predicted_cycles: u64,
     pub bottleneck: Bottleneck,
+}
+
+/// The fields are as in [`Buffering`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tables {
+    pub level: usize,
+    pub memory_depth: u32,
 }
 
 /// The resource that the cost model finds busiest.
@@ -111,7 +121,9 @@ impl fmt::Display for Plan {
             "tile {core_tile:?} along {vector_loops:?} on {}x{} cores along [{}, {}], {tiles_per_block:?} in an L2 tile \
              along {block_loops:?}, lhs ({lhs}), rhs ({rhs}), result ({result})",
             rows.count, columns.count, rows.along, columns.along
-        )
+        )?;
+        self.tables
+            .map_or(Ok(()), |own| write!(formatter, ", tables (level {}, depth {})", own.level, own.memory_depth))
     }
 }
 
@@ -180,13 +192,16 @@ impl Plan {
                 && [buffering.memory_depth, buffering.core_depth].iter().all(|depth| (1..=4).contains(depth))
         };
         let streams = |buffering: Buffering| buffering.level == self.streamed_level();
-        if layout.has_open_end() && !(streams(self.lhs) && streams(self.rhs)) {
+        if layout.has_open_end() && !(streams(self.lhs) && streams(self.rhs) && self.tables.is_none()) {
             bug!("{STALE}: no operand can stay resident through a reduction of dynamic length");
         }
         let fits = |spread: Spread, most: u8| (1..=most.into()).contains(&spread.count);
         let is_in_range = is_sound(self.lhs, self.streamed_level())
             && is_sound(self.rhs, self.streamed_level())
             && is_sound(self.result, self.tile_level())
+            && self
+                .tables
+                .is_none_or(|own| is_sound(Buffering::plain(own.level, own.memory_depth, 1), self.tile_level()))
             && fits(self.rows, Device::CORE_ROWS)
             && fits(self.columns, Device::NPU4.columns());
         if !is_in_range {

@@ -5,13 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use aie_arch::{Channel, Descriptor, DescriptorId, Direction, Iteration, Limits, Register, Task, Tile, TileKind, Words};
+use aie_arch::{
+    Channel, Descriptor, DescriptorId, Direction, Iteration, Limits, Register, Task, Tile, TileKind, Words,
+};
 use aie_image::payload::{Block, Payload, ShimChannel, shim_descriptor};
 use aie_image::{Op, Patch, Write};
 
 use super::array::{Delta, Setting, ops};
 use super::crossings::{is_of, register_at, tile_of};
-use super::head_start;
+use super::head_start::Routes;
 use super::issue::{Change, Pause, issue_cycles, until_idle};
 use super::overlay::{Overlay, word};
 use super::packets::{Batch, COLUMN_IS_READY, Column, MEMORY_TILE_IS_READY, SENTINEL};
@@ -71,7 +73,14 @@ impl Loader {
     }
 
     /// The change by packets, sent on `channel`, if it takes fewer than `limit` cycles.
-    pub fn load(&mut self, channel: Channel, delta: &Delta, design: &Payload, neighbours: &Neighbours, limit: u64) -> Option<Change> {
+    pub fn load(
+        &mut self,
+        channel: Channel,
+        delta: &Delta,
+        design: &Payload,
+        neighbours: &Neighbours,
+        limit: u64,
+    ) -> Option<Change> {
         self.overlay = self.overlay.on(channel);
         let device = self.overlay.device;
         let (mut phases, mut columns) = (Phases::default(), BTreeMap::<u8, Column>::new());
@@ -87,9 +96,18 @@ impl Loader {
         let (of_shims, of_others): (Vec<&Setting>, _) =
             delta.settings.iter().partition(|own| tile_of(&own.block).kind() == TileKind::Shim);
         of_others.into_iter().for_each(|own| columns.entry(tile_of(&own.block).column).or_default().settings.push(own));
+        // Where each packet is a transfer, a second round of them would hold the instruction stream up.
+        let routes = Routes::of(design);
+        let can_start = |own: &&ShimChannel| device.chip().joins_control_packets() && routes.can_start(**own, channel);
+        let open = Vec::from_iter(neighbours.channels.iter().filter(can_start));
+        let queue = |own: &&ShimChannel| word(Tile::shim(own.column), Register::ChannelQueue(own.channel), 0).address;
+        phases.open_queues.extend(open.iter().map(queue));
+        let is_filled =
+            |column: u8| open.iter().any(|own| own.column == column && own.channel.direction == Direction::Mm2s);
         let mut late_starts = Vec::new();
         for block in &delta.start {
-            if tile_of(block).kind() == TileKind::Shim || is_of(&delta.crossings[1], block) {
+            let sends_away = is_filled(tile_of(block).column) && routes.starts_sending_away(block);
+            if tile_of(block).kind() == TileKind::Shim || is_of(&delta.crossings[1], block) || sends_away {
                 late_starts.push(block.clone());
             } else {
                 columns.entry(tile_of(block).column).or_default().start.push(block);
@@ -97,15 +115,10 @@ impl Loader {
         }
         columns.retain(|_, column| !column.is_empty());
 
-        // Where each packet is a transfer, a second round of them would hold the instruction stream up.
-        let mut open = head_start::channels(design, &neighbours.channels, channel);
-        open.retain(|_| device.chip().joins_control_packets());
-        phases.open_queues.extend(open.iter().map(|own| word(Tile::shim(own.column), Register::ChannelQueue(own.channel), 0).address));
-
         let (known_words, mut longest, mut lent, mut for_cores) = (self.words.len(), 0, BTreeSet::new(), 0);
         for (&column, own) in &columns {
             let shim = Tile::shim(column);
-            let is_filled = open.iter().any(|own| own.column == column && own.channel.direction == Direction::Mm2s);
+            let is_filled = is_filled(column);
             let (batches, late_words) = own.batches(device.chip(), self.overlay.top(column), is_filled);
             for_cores = for_cores.max(late_words);
             longest = longest.max(batches.iter().map(|batch| batch.words.len()).sum());
@@ -129,7 +142,8 @@ impl Loader {
         }
         phases.after.extend(ops(late_starts));
 
-        let change = phases.into_change(self.overlay, [longest, for_cores], neighbours.before.map_or(0, |(cycles, _)| cycles));
+        let change =
+            phases.into_change(self.overlay, [longest, for_cores], neighbours.before.map_or(0, |(cycles, _)| cycles));
         if change.cycles >= limit {
             self.words.truncate(known_words);
             self.positions.retain(|_, position| *position < known_words);
@@ -148,7 +162,9 @@ impl Loader {
             value == from_channel && address != lane && matches!(register_at(address), Some(Register::Master(_)))
         };
         let fed = BTreeSet::from_iter(old.iter().chain(&new).filter(is_fed).map(|(&address, _)| address));
-        let mut lent: Vec<(u32, u32)> = fed.into_iter().map(|address| (address, 0)).collect();
+        // An output that passes to the other channel must be ready for its head start.
+        let meanwhile = |address: u32| Some(value(&new, address)).filter(|&own| own != from_channel).unwrap_or(0);
+        let mut lent: Vec<(u32, u32)> = fed.into_iter().map(|address| (address, meanwhile(address))).collect();
         lent.extend([(mux, value(&new, mux) | bits), slave, (lane, from_channel)]);
         let write = |address, value| Op::from(Write::Word { address, value });
         let to_change = lent.iter().filter(|&&(address, own)| own != value(&old, address));
@@ -220,7 +236,8 @@ impl Phases {
             + cost(&self.after);
         let (early, slack) = (self.early.len(), streaming.saturating_sub(meanwhile));
         let rests = [waits.len(), self.waits[1].len()].map(|waits| waits + self.after.len());
-        let head_start = if late_words > 0 { machine.control_word.0 * late_words as u64 + cost(&self.after) } else { 0 };
+        let head_start =
+            if late_words > 0 { machine.control_word.0 * late_words as u64 + cost(&self.after) } else { 0 };
         let pause = Some(Pause { rests, open_queues: self.open_queues, head_start, unready: self.unready, slack });
         Change {
             ops: [self.early, self.before, rounds, self.meanwhile, waits, self.after].concat().into(),

@@ -84,7 +84,8 @@ impl Changes {
         let designs = Vec::from_iter(runs.iter().map(|run| parts(run).map_or(&run.design, |(design, _)| design)));
         let alone = |design: &Arc<Payload>| Seat { shift: Shift::default(), whole: design.clone() };
         // Writes reach one tile after another, so they gain nothing from loading designs together.
-        let seats = if overlay.is_some() { seats::side_by_side(&designs) } else { designs.into_iter().map(alone).collect() };
+        let seats =
+            if overlay.is_some() { seats::side_by_side(&designs) } else { designs.into_iter().map(alone).collect() };
         let mut lane = overlay;
         for (index, Seat { shift, whole }) in seats.iter().chain([&alone(&idle)]).enumerate() {
             let run = runs.get(index);
@@ -103,7 +104,10 @@ impl Changes {
             let delta = array.delta(design);
             let written = delta.writes();
             let cycles = issue_cycles(machine, &written);
-            let loaded = loader.as_mut().zip(lane).and_then(|(own, lane)| own.load(lane.channel, &delta, design, &neighbours, cycles));
+            let loaded = loader
+                .as_mut()
+                .zip(lane)
+                .and_then(|(own, lane)| own.load(lane.channel, &delta, design, &neighbours, cycles));
             saved += loaded.as_ref().map_or(0, |own| cycles as i64 - own.cycles as i64);
             let mut change = loaded.unwrap_or(Change { ops: written.into(), early: 0, pause: None, cycles });
             if let Some((preloaded, mut relocation)) = preloaded.as_ref().zip(relocation) {

@@ -38,7 +38,9 @@ impl Shift {
     /// Adds a design to the `whole`, with those of its steps that write to the array.
     fn add(self, design: &Payload, whole: &mut Payload) {
         let moved = |blocks: &[Block]| {
-            Vec::from_iter(blocks.iter().map(|own| Block { address: self.address(own.address), words: own.words.clone() }))
+            Vec::from_iter(
+                blocks.iter().map(|own| Block { address: self.address(own.address), words: own.words.clone() }),
+            )
         };
         whole.configuration.extend(moved(&design.configuration));
         whole.routes.extend(moved(&design.routes));
@@ -46,7 +48,9 @@ impl Shift {
         whole.stop.extend(moved(&design.stop));
         whole.channels.extend(design.channels.iter().map(|&own| self.channel(own)));
         whole.sequence.steps.extend(design.sequence.steps.iter().filter_map(|step| match step {
-            Step::Write { address, value } => Some(Step::Write { address: self.address(*address), value: value.clone() }),
+            Step::Write { address, value } => {
+                Some(Step::Write { address: self.address(*address), value: value.clone() })
+            }
             _ => None,
         }));
     }
@@ -68,7 +72,8 @@ pub fn side_by_side(designs: &[&Arc<Payload>]) -> Vec<Seat> {
             if let Some((_, taken)) = seated.iter().find(|(own, _)| own.has_design_of(design)) {
                 return Some(Shift(taken.start));
             }
-            let (start, width) = (seated.last().map_or(0, |own| own.1.end), columns(design).last().map_or(0, |last| last + 1));
+            let (start, width) =
+                (seated.last().map_or(0, |own| own.1.end), columns(design).last().map_or(0, |last| last + 1));
             (start == 0 || start.saturating_add(width) <= design.device.columns()).then(|| {
                 seated.push((design, start..start + width));
                 Shift(start)

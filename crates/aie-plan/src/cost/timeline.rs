@@ -87,7 +87,7 @@ impl<'a> Model<'a> {
         let cores: Vec<usize> = (0..if is_apart { columns } else { 1 }).map(add_cores).collect();
         let mut feeds: Vec<[usize; 2]> = cores.iter().map(|&own| [own; 2]).collect();
         for (channel, &cycles) in core.feeds.iter().enumerate().filter(|&(_, &cycles)| by_steps && cycles > 0.0) {
-            let crosses = launch.traffic.iter().any(|own| own.channel == channel && own.crosses);
+            let crosses = launch.traffic.iter().any(|own| own.core_channel == channel && own.crosses);
             for column in 0..cores.len() {
                 let feed = if crosses && column > 0 {
                     feeds[0][channel]
@@ -170,7 +170,7 @@ impl<'a> Model<'a> {
                 });
             }
             _ => {
-                let uses = (self.feeds[column][own.channel], (self.tiles * in_tile / moves).max(1));
+                let uses = (self.feeds[column][own.core_channel], (self.tiles * in_tile / moves).max(1));
                 let part_jobs = (own.parts > 1).then(|| (in_tile / own.parts).max(1));
                 self.actors.link(Buffer { part_jobs, ..Buffer::new((shim, own.parts), uses, depth) });
             }

@@ -4,6 +4,7 @@ use aie_arch::{Chip, Limits};
 use aie_array::StaticLaunch;
 use aie_image::payload::pattern::WORD_BYTES;
 use aie_ir::Expr;
+use aie_ir::nest::Channel;
 use aie_schedule::{FifoId, Role, Schedule, Step};
 use aie_tile::geometry::{Geometry, Holding};
 use aie_tile::layout::Operand;
@@ -30,7 +31,9 @@ pub enum Timing {
 pub struct Traffic {
     pub timing: Timing,
     tensor: usize,
+    /// The shims', and the cores' own.
     pub channel: usize,
+    pub core_channel: usize,
     pub depth: u32,
     /// In a launch, and the parts of each.
     pub moves: f64,
@@ -116,6 +119,7 @@ impl Traffic {
             timing: timing(schedule, id),
             tensor: transfers.tensor,
             channel: if role == Role::Producer { end.channel.into() } else { CHANNELS - 1 },
+            core_channel: other.channel.into(),
             depth: fifo.depth,
             moves,
             parts: fifo.parts.size as u64,
@@ -133,10 +137,10 @@ impl Traffic {
     /// A guess that is quick enough to make for every plan, as if it got the coalescing and the parts that it might.
     pub fn guess(geometry: Geometry, options: &Options) -> Vec<Traffic> {
         let channels = geometry.channels().into_iter();
-        channels.map(|(operand, channel)| Traffic::guess_one(geometry, options, operand, channel.index)).collect()
+        channels.map(|(operand, channel)| Traffic::guess_one(geometry, options, operand, channel)).collect()
     }
 
-    fn guess_one(geometry: Geometry, options: &Options, operand: &Operand, channel: u8) -> Traffic {
+    fn guess_one(geometry: Geometry, options: &Options, operand: &Operand, channel: Channel) -> Traffic {
         let (chip, may_coalesce) = (options.device.chip(), options.pipeline == TilePipeline::Auto);
         let (machine, buffering, supply) =
             (chip.default_machine(), geometry.buffering(operand), geometry.supply(operand));
@@ -159,7 +163,8 @@ impl Traffic {
                 _ => Timing::EachStep,
             },
             tensor: 0,
-            channel: if operand.class == Class::Output { CHANNELS - 1 } else { channel.into() },
+            channel: if operand.class == Class::Output { CHANNELS - 1 } else { channel.shim.into() },
+            core_channel: channel.index.into(),
             depth: buffering.memory_depth,
             moves,
             parts: geometry.divisible(operand).map_or(1, |most| most.count.min(GUESSED_PARTS) as u64),

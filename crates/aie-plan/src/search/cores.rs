@@ -6,12 +6,14 @@ use aie_ir::{Error, does_not_fit};
 use super::grids::spreads;
 use crate::cost::cores::fits_core;
 use aie_tile::geometry::Geometry;
+use aie_tile::graph::LoopSet;
 use aie_tile::layout::{Layout, ceil_div, round_up};
 use aie_tile::plan::{Bottleneck, Buffering, Plan};
 use aie_tile::{Options, TilePipeline};
 
 const MAX_PRODUCT_TILE: i64 = 512;
 const SHORT_LOOP: i64 = 64;
+const FEW_ROWS: i64 = 8;
 const MAX_VECTOR_TILE: i64 = 8192;
 const SMALL_TILE: i64 = 512;
 const MAX_BOX_HEIGHT: i64 = 14;
@@ -40,6 +42,7 @@ pub fn tilings(layout: &Layout, options: &Options) -> Result<Vec<Plan>, Error> {
             lhs: streamed,
             rhs: streamed,
             result: Buffering::plain(0, 1, 2),
+            tables: None,
             predicted_cycles: 0,
             bottleneck: Bottleneck::Cores,
         };
@@ -120,6 +123,14 @@ fn add_largest(layout: &Layout, plan: &mut Plan, index: usize, sizes: &[i64], op
     }
 }
 
+/// Whether it is a product of a few rows with quantized weights, whose time is that of their way from DRAM.
+pub fn streams_codes(layout: &Layout) -> bool {
+    let is_thin = |loops: &LoopSet| loops.iter().map(|&at| layout.extents[at]).fold(1, i64::saturating_mul) <= FEW_ROWS;
+    layout.operands.iter().any(|own| layout.is_table(own))
+        && layout.roles[..2].iter().any(is_thin)
+        && !layout.has_open_end()
+}
+
 /// A short vector loop makes a small tile, so another loop of its role joins it: an image's rows, a window's,
 /// or the groups of quantized weights.
 fn with_companions(layout: &Layout, plan: &Plan) -> Vec<Plan> {
@@ -131,7 +142,12 @@ fn with_companions(layout: &Layout, plan: &Plan) -> Vec<Plan> {
         let sizes = match layout.parallel[index] {
             true => parallel_sizes(layout, plan, index, limit, 4),
             false if layout.open_ended[index] => Vec::new(),
-            false => (1..=limit).rev().filter(|size| layout.extents[index] % size == 0).take(2).collect(),
+            false => {
+                let divisors = |limit: i64| (1..=limit).rev().filter(|size| layout.extents[index] % size == 0);
+                // A narrow tile of codes needs more of their groups.
+                let deep = divisors(4 * limit).take(2).filter(|&size| size > limit && streams_codes(layout));
+                deep.chain(divisors(limit).take(2)).collect()
+            }
         };
         for (mut plan, size) in
             plans.clone().into_iter().flat_map(|plan| sizes.iter().map(move |&size| (plan.clone(), size)))

@@ -5,11 +5,11 @@ use aie_ir::{Error, does_not_fit};
 
 use aie_schedule::links::LONGEST_CHAIN;
 use aie_tile::geometry::{Geometry, Holding};
-use aie_tile::layout::{Layout, ceil_div};
-use aie_tile::plan::{Buffering, Plan};
+use aie_tile::layout::{Layout, Operand, ceil_div};
+use aie_tile::plan::{Buffering, Plan, Tables};
 use aie_tile::work::Class;
 
-use super::cores::longest_refill;
+use super::cores::{longest_refill, streams_codes};
 use aie_tile::{Options, TilePipeline};
 
 /// A resident operand counts its uses on a lock.
@@ -42,6 +42,9 @@ pub fn holdings(layout: &Layout, tiling: &Plan, options: &Options) -> Result<Vec
             }
         }
     }
+    if streams_codes(layout) && options.pipeline == TilePipeline::Auto {
+        plans.extend(Vec::from_iter(plans.iter().flat_map(|plan| with_tables_apart(Geometry { layout, plan }))));
+    }
     plans.retain(|plan| {
         let geometry = Geometry { layout, plan };
         has_few_turns(geometry, layout.reduced_loops().map(|index| geometry.rounds(index)).product())
@@ -50,6 +53,16 @@ pub fn holdings(layout: &Layout, tiling: &Plan, options: &Options) -> Result<Vec
         plans.retain(|plan| !plan.block_loops.is_empty());
     }
     Ok(plans)
+}
+
+/// The codes' transfers then fold into one task however short their refills are, and the tables keep their long runs.
+fn with_tables_apart(geometry: Geometry) -> Vec<Plan> {
+    let Geometry { layout, plan } = geometry;
+    let is_free =
+        |own: &Operand| geometry.buffering(own).level == plan.streamed_level() && geometry.holding(own) != Holding::Row;
+    let may = geometry.moved().filter(|own| layout.is_table(own)).all(is_free);
+    let at = |level: usize| Tables { level, memory_depth: if geometry.executions(level) > 1.0 { 2 } else { 1 } };
+    (0..=plan.tile_level()).filter(|_| may).map(|level| Plan { tables: Some(at(level)), ..plan.clone() }).collect()
 }
 
 /// Bounds the search where a channel is multiplexed. Its chain cannot repeat until a tile of the result is done, and it

@@ -2,22 +2,24 @@
 
 use std::collections::HashMap;
 
+use aie_ir::nest::Channel;
 use aie_schedule::{Port, Role};
 use aie_tile::Plan;
 use aie_tile::geometry::Geometry;
-use aie_tile::plan::{Buffering, Spread};
+use aie_tile::plan::{Buffering, Spread, Tables};
 use aie_tile::work::Class;
 
-/// All of a plan's loops: those of vectors, the core tile, the L2 tile, and those that rows and columns share.
-type Loops = (Vec<usize>, Vec<i64>, Vec<i64>, Vec<usize>, [Spread; 2]);
+/// All of a plan's loops: those of vectors, the core tile, the L2 tile, and those that rows and columns share. Then
+/// how its tables move.
+type Loops = (Vec<usize>, Vec<i64>, Vec<i64>, Vec<usize>, [Spread; 2], Option<Tables>);
 
 /// For each refused plan, how it buffers the operands that were at fault.
 #[derive(Default)]
 pub struct Refusals(HashMap<Loops, Vec<Vec<(Class, Buffering)>>>);
 
 fn loops(plan: &Plan) -> Loops {
-    let Plan { vector_loops, core_tile, tiles_per_block, block_loops, rows, columns, .. } = plan.clone();
-    (vector_loops, core_tile, tiles_per_block, block_loops, [rows, columns])
+    let Plan { vector_loops, core_tile, tiles_per_block, block_loops, rows, columns, tables, .. } = plan.clone();
+    (vector_loops, core_tile, tiles_per_block, block_loops, [rows, columns], tables)
 }
 
 /// A memory tile does not know how many buffers a core has.
@@ -31,8 +33,9 @@ impl Refusals {
         let mut channels = geometry.channels();
         if let Some(port) = port {
             let is_output = (port.role == Role::Producer) == port.stage.is_some();
+            let index = |channel: &Channel| if port.stage.is_some() { channel.index } else { channel.shim };
             channels
-                .retain(|(own, channel)| (own.class == Class::Output) == is_output && channel.index == port.channel);
+                .retain(|(own, channel)| (own.class == Class::Output) == is_output && index(channel) == port.channel);
         }
         let at_fault = channels.iter().map(|(own, _)| (own.class, in_memory_tile(geometry.plan, own.class)));
         self.0.entry(loops(geometry.plan)).or_default().push(at_fault.collect());

@@ -170,7 +170,8 @@ impl Path {
                 does_not_fit!("a move takes part of a 32-bit word, and a DMA moves only whole ones");
             };
             let walk = starts.spans.iter().map(|span| Ok(Span { stride: in_words(span.stride)?, ..*span }));
-            Ok::<_, Error>(End { cores, channel: channel.index, pattern, walk: walk.collect::<Result<_, Error>>()? })
+            let channel = if cores.is_some() { channel.index } else { channel.shim };
+            Ok::<_, Error>(End { cores, channel, pattern, walk: walk.collect::<Result<_, Error>>()? })
         };
         let [core_starts, host_starts] = walks::of(sites, id, host.inbound)?;
         let (host_end, core_end) = (end(None, &host.spans, host_starts)?, end(Some(cores), &core.spans, core_starts)?);

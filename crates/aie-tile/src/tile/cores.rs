@@ -20,6 +20,12 @@ enum Part {
     Micro(usize),
 }
 
+/// The sum of `terms`, each of which has a factor, in a generic whose loops are `parts`.
+fn subscript(parts: &[Part], terms: &[(Part, i64)]) -> Subscript {
+    let coefficient = |part: &Part| terms.iter().find(|term| term.0 == *part).map_or(0, |term| term.1);
+    Subscript { coefficients: parts.iter().map(coefficient).collect(), constant: 0 }
+}
+
 impl Tiler<'_> {
     /// A loop over the cores that runs the operations of `phases`, after the memory tiles get the epilogue's operands.
     pub(super) fn on_cores(&mut self, at: &Position, phases: RangeInclusive<Phase>) -> Vec<Statement> {
@@ -72,33 +78,12 @@ impl Tiler<'_> {
         let kind = |&(Part::Outer(index) | Part::Micro(index)): &Part| {
             if result.axes.contains(&index) { LoopKind::Parallel } else { LoopKind::Reduction }
         };
-        let access = |&value: &usize| {
-            let operand = self.operand(value);
-            let subscript = |own: Option<Part>| Subscript {
-                coefficients: parts.iter().map(|&part| i64::from(Some(part) == own)).collect(),
-                constant: 0,
-            };
-            if operand.in_blocks {
-                return self.in_blocks(operand, &parts, true);
-            }
-            if let Some(window) = core_windows(self.geometry, operand) {
-                let intervals = window.iter().map(|dim| Interval::range(0, dim.size.clone())).collect();
-                let subscripts = operand.axes.iter().map(|&index| subscript(Some(Part::Outer(index)))).collect();
-                let value = View { window: Some(window), intervals, ..self.core_view(operand) };
-                return aie_ir::Operand { value, subscripts };
-            }
-            let own = operand.core_order.iter().map(|&index| Some(Part::Outer(index)));
-            let own = own
-                .chain(operand.widened.then_some(None))
-                .chain(operand.micro.iter().map(|&(index, _)| Some(Part::Micro(index))));
-            let mut own: Vec<Option<Part>> = own.collect();
-            // A transposed tile's last dimension is its inner tile, with an outer dimension of one.
-            if operand.micro.is_empty() && core_packing(self.geometry, operand).is_some() {
-                own.insert(own.len() - 1, None);
-            }
-            aie_ir::Operand { value: self.core_view(operand), subscripts: own.into_iter().map(subscript).collect() }
-        };
-        let exponents = operands().filter(|own| own.in_blocks).map(|own| self.in_blocks(own, &parts, false));
+        let access = |&value: &usize| self.access(self.operand(value), &parts);
+        let exponents = operands().filter(|own| own.in_blocks).map(|own| {
+            let mut bytes = self.access(own, &parts);
+            bytes.subscripts[2] = subscript(&parts, &[]);
+            bytes
+        });
         Statement::Generic(Generic {
             loops: parts.iter().map(kind).collect(),
             inputs: operation.inputs.iter().map(access).chain(exponents).collect(),
@@ -107,18 +92,31 @@ impl Tiler<'_> {
         })
     }
 
-    /// The mantissas of a tile of blocks, or its exponents, for a product whose loops are `parts`.
-    fn in_blocks(&self, operand: &Operand, parts: &[Part], is_mantissa: bool) -> aie_ir::Operand<View> {
-        let (depth, own, within) = (operand.axes[0], operand.axes[1], i64::from(is_mantissa));
-        let subscript = |terms: &[(Part, i64)], constant: i64| {
-            let coefficient = |part: &Part| terms.iter().find(|term| term.0 == *part).map_or(0, |term| term.1);
-            Subscript { coefficients: parts.iter().map(coefficient).collect(), constant }
+    /// A core's tile as an operand of a generic whose loops are `parts`. Of blocks, it takes the mantissas.
+    fn access(&self, operand: &Operand, parts: &[Part]) -> aie_ir::Operand<View> {
+        let only = |part: Part| subscript(parts, &[(part, 1)]);
+        if let Some(window) = core_windows(self.geometry, operand) {
+            let intervals = window.iter().map(|dim| Interval::range(0, dim.size.clone())).collect();
+            let subscripts = operand.axes.iter().map(|&index| only(Part::Outer(index))).collect();
+            let value = View { window: Some(window), intervals, ..self.core_view(operand) };
+            return aie_ir::Operand { value, subscripts };
+        }
+        let depth = operand.in_blocks.then(|| operand.axes[0]);
+        let outer = |&index: &usize| match operand.micro.is_empty() && depth != Some(index) {
+            true => subscript(
+                parts,
+                &[(Part::Outer(index), self.geometry.layout.micro_size(index)), (Part::Micro(index), 1)],
+            ),
+            false => only(Part::Outer(index)),
         };
-        let subscripts = vec![
-            subscript(&[(Part::Outer(depth), 1)], 0),
-            subscript(&[(Part::Outer(own), self.geometry.layout.micro_size(own)), (Part::Micro(own), 1)], 0),
-            subscript(&[(Part::Micro(depth), within)], within),
-        ];
+        let mut subscripts = Vec::from_iter(operand.core_order.iter().map(outer));
+        subscripts.extend(operand.widened.then(|| subscript(parts, &[])));
+        subscripts.extend(depth.map(|depth| Subscript { constant: 1, ..only(Part::Micro(depth)) }));
+        subscripts.extend(operand.micro.iter().map(|&(index, _)| only(Part::Micro(index))));
+        // A transposed tile's last dimension is its inner tile, with an outer dimension of one.
+        if operand.micro.is_empty() && core_packing(self.geometry, operand).is_some() {
+            subscripts.insert(subscripts.len() - 1, subscript(parts, &[]));
+        }
         aie_ir::Operand { value: self.core_view(operand), subscripts }
     }
 

@@ -25,7 +25,10 @@ impl Table {
         constant: bool,
     ) -> Option<Table> {
         let mut loops: Vec<Axis> = fields.first()?.axes.iter().copied().filter(|&axis| axis != Axis::Unit).collect();
-        loops.sort_by_key(|axis| !is_reduced(axis));
+        // A tile's scales are one run in DRAM if the groups are innermost, which takes rows of whole words.
+        let groups: i64 =
+            loops.iter().filter(|axis| is_reduced(axis)).filter_map(|&axis| fields[0].size(axis)).product();
+        loops.sort_by_key(|axis| is_reduced(axis) == (groups % 2 == 0));
         let sizes: Vec<i64> = loops.iter().filter_map(|&axis| fields[0].size(axis)).collect();
         let is_within = |field: &Tensor| field.axes.iter().all(|axis| *axis == Axis::Unit || loops.contains(axis));
         (fields.iter().all(is_within) && !sizes.contains(&DYNAMIC)).then_some(())?;
