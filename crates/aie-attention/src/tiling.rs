@@ -1,7 +1,7 @@
 //! How attention is cut among cores, and the sizes that follow.
 
 use aie_arch::{Device, TileKind};
-use aie_ir::body::{Factor, Product};
+use aie_ir::product::{Factor, Product};
 use aie_ir::{Element, Error, Expr, bug, does_not_fit, unsupported};
 use aie_tile::plan::{Bottleneck, Buffering, Spread};
 use aie_tile::{Options, Plan, TilePipeline};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aie_arch::Chip;
 use aie_ir::Error;
-use aie_ir::body::Product;
+use aie_ir::product::Product;
 use aie_ir::program::{Access, Compute};
 
 use crate::backend::{self, Compiled};

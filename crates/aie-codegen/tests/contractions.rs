@@ -98,6 +98,23 @@ fn block_floating_point_keeps_seven_bits() {
 }
 
 #[test]
+fn a_factor_in_blocks_on_either_side() {
+    for (types, transposed) in [
+        (("bf16", "blocks"), [false, false]),
+        (("bf16", "blocks"), [true, false]),
+        (("blocks", "bf16"), [false, false]),
+        (("blocks", "bf16"), [false, true]),
+    ] {
+        for (extents, from_zero) in [([16, 16, 32], true), ([64, 64, 64], false), ([48, 80, 160], true)] {
+            let case = Case::new(Chip::Aie2p, Options { bfp16: true, ..Options::default() }, product(types.0, types.1));
+            let case = Case { transposed, from_zero, calls: 2, ..case.matrix(extents) };
+            let error = case.run().error;
+            assert!((1e-4..2e-2).contains(&error), "an error of {error} in {case:?}");
+        }
+    }
+}
+
+#[test]
 fn estimates_are_close() {
     for chip in CHIPS {
         for (types, extents) in

@@ -8,6 +8,8 @@ use crate::{Element, Scalar};
 
 pub const TERMS: i64 = 8;
 pub const BYTES: i64 = TERMS + 1;
+/// A micro tile has as many blocks as a block has terms.
+pub const TILE_BYTES: i64 = TERMS * BYTES;
 /// What a tile of blocks must be a multiple of, along its reduced loop and along its own. It is then whole lines of a
 /// core's memory, and a pair of micro tiles spans three.
 pub const DEPTH_GRANULE: i64 = 32;

@@ -11,6 +11,7 @@ mod error;
 mod expr;
 mod generic;
 pub mod nest;
+pub mod product;
 pub mod program;
 pub mod tensor;
 

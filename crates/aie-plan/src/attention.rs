@@ -164,7 +164,7 @@ impl Search<'_> {
     fn scratch_bytes<B>(&self, compute: &Compute<B>) -> i64 {
         let (chip, options) = (self.options.device.chip(), self.options.codegen());
         let multiplier =
-            aie_ir::body::Product::of(&compute.body).map(|own| aie_codegen::multiplier(chip, own, options));
+            aie_ir::product::Product::of(&compute.body).map(|own| aie_codegen::multiplier(chip, own, options));
         let Some(Ok(multiplier)) = multiplier else { return 0 };
         let extent = |at: usize| compute.loops[at].1;
         let moved_by =

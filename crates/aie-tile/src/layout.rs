@@ -246,7 +246,7 @@ impl Layout {
         let is_row = |&own: &usize| {
             let is_apart = |(&at, stride): (&usize, &Expr)| {
                 at == own
-                    || stride.is_multiple(WORD_BITS / value.element.stored_bits())
+                    || stride.is_multiple((WORD_BITS / value.element.stored_bits()).max(1))
                     || stride.constant().is_none_or(|stride| stride >= self.extents[own])
             };
             self.is_contiguous(value, own) && value.strides.iter().all(is_apart)

@@ -4,7 +4,9 @@
 //! behind the multiplies of its neighbours. So a long reduction is just more iterations. Extents that the block does not
 //! divide leave remainders, each with a nest of its own.
 
-use super::blocks::{self, Run};
+use aie_ir::blocks::TILE_BYTES;
+
+use super::fifo::Run;
 use super::recipe::{Feed, Recipe};
 use super::shape::{Axis, Shape};
 use crate::target::{Inputs, Target};
@@ -14,7 +16,9 @@ const MOST_MULTIPLIES: u32 = 128;
 /// The most levels in one pipelined loop.
 pub const FLATTENED_LEVELS: usize = 3;
 /// The cycles from a pipeline's first load to its first multiply, and from its last multiply to a store.
-pub const FILL_CYCLES: u32 = 18;
+const FILL_CYCLES: u32 = 18;
+/// For a micro tile. Only load unit A widens, half a tile at a time.
+const CYCLES_TO_CONVERT: u64 = 2;
 /// The usual size of a multiply loop's bundles.
 const BUNDLE_BYTES: u64 = 10;
 
@@ -69,6 +73,31 @@ impl Nest {
         self.reductions.iter().map(|reduction| reduction.unrolled).product()
     }
 
+    /// How an iteration reads a factor in blocks.
+    pub fn run(&self, recipe: &Recipe, side: usize) -> Run {
+        let own = [self.rows, self.columns][side];
+        if recipe.feeds[side] == Feed::Converted {
+            let tiles = self.steps() * own.unrolled;
+            return Run::new(tiles, i64::from(tiles) * TILE_BYTES);
+        }
+        let tiles = if own.axis.strides[side] == 1 { own.unrolled } else { 1 };
+        let others = self.stretches().filter(|other| **other != own).map(|other| other.axis.strides[side]);
+        let starts = others.chain([own.start, tiles].map(|count| i64::from(count) * own.axis.strides[side]));
+        Run::new(tiles, starts.fold(0, |all, start| all | (start * TILE_BYTES)))
+    }
+
+    /// The bytes of scratch memory by which each of its stretches moves through the converted factor, and all of them.
+    pub fn scratch_strides(&self, side: usize) -> (Vec<i64>, i64) {
+        let mut bytes = i64::from(self.steps() * [self.rows, self.columns][side].unrolled) * TILE_BYTES;
+        let moving = self.stretches().rev().map(|own| (own.axis.strides[side] != 0).then_some(i64::from(own.count)));
+        let mut strides = Vec::new();
+        for count in moving {
+            strides.insert(0, count.map_or(0, |_| bytes));
+            bytes *= count.unwrap_or(1);
+        }
+        (strides, bytes)
+    }
+
     /// The accesses of one iteration to the left factor, to the right one and to the sums.
     fn accesses(&self, recipe: &Recipe, target: &Target) -> [u32; 3] {
         let block = [self.rows.unrolled, self.columns.unrolled];
@@ -76,7 +105,7 @@ impl Nest {
         let [lhs, rhs] = [0, 1].map(|side| {
             let fetches = match (recipe.mode.inputs, recipe.feeds[side]) {
                 (_, Feed::Blocks | Feed::Converted) => {
-                    return Run::of(recipe, self, side).loads(block[side] * self.steps());
+                    return self.run(recipe, side).loads(block[side] * self.steps());
                 }
                 // A row is loaded once for each row of the sum.
                 (Inputs::Slices, _) => recipe.terms() * [1, recipe.mode.micro[0]][side],
@@ -137,7 +166,8 @@ impl Nest {
 
     /// Those of its cycles that come before the multiply loop.
     pub fn conversion_cycles(&self, recipe: &Recipe) -> u64 {
-        recipe.converted_side().map_or(0, |side| blocks::conversion_cycles(self, side))
+        let tiles = |side: usize| (self.scratch_strides(side).1 / TILE_BYTES) as u64;
+        recipe.converted_side().map_or(0, |side| CYCLES_TO_CONVERT * tiles(side) + u64::from(FILL_CYCLES * self.runs()))
     }
 
     /// Its cycles, with allowances for the size of its code and for the stalls that busy banks invite.

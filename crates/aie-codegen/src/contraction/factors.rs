@@ -6,7 +6,7 @@ use aie_isa::names::Mnemonic;
 use aie_isa::names::common::class::{R, X, Y};
 use aie_isa::names::common::mnemonic::{VBCST_16, VEXTBCST_16, VLDA, VLDA_CONV_FP32_BF16, VLDB, VMUL_F, VSHUFFLE};
 
-use super::blocks::Fifo;
+use super::fifo::Fifo;
 use super::recipe::{Feed, Recipe};
 use super::shape::SCRATCH;
 use crate::kernel::{Builder, Cursor, Operand, Touch, Variable};

@@ -1,8 +1,9 @@
 //! Kernels for contractions on packed micro tiles.
 
 mod blocking;
-mod blocks;
+mod conversion;
 mod factors;
+mod fifo;
 mod multiply;
 mod recipe;
 mod shape;
@@ -11,8 +12,8 @@ mod stage;
 
 use aie_arch::Chip;
 use aie_ir::Error;
-use aie_ir::blocks::{DEPTH_GRANULE, WIDTH_GRANULE};
-use aie_ir::body::Product;
+use aie_ir::blocks::{DEPTH_GRANULE, TILE_BYTES, WIDTH_GRANULE};
+use aie_ir::product::Product;
 use aie_ir::program::Compute;
 use aie_isa::names::common::class::P;
 use recipe::{Feed, Recipe};
@@ -96,7 +97,7 @@ impl Multiplier {
     pub fn scratch_bytes(&self, m: u32, n: u32, k: u32) -> u32 {
         let shape = self.shape([m, n, k]);
         let bytes = |side: usize| match self.recipe.feeds[side] {
-            Feed::Converted => shape.span(side).end * blocks::TILE_BYTES + blocks::SPARE_BYTES,
+            Feed::Converted => shape.span(side).end * TILE_BYTES + fifo::SPARE_BYTES,
             _ => self.recipe.staged_bytes(side, shape.span(side).end),
         };
         (0..2).map(bytes).sum::<i64>() as u32 + STACK_BYTES
@@ -187,8 +188,8 @@ pub fn kernel(
     for (index, nest) in nests.iter().enumerate() {
         if let Some((side, scratch)) = converted {
             let ends = [origins[side], scratch].map(|pointer| builder.copy(pointer));
-            blocks::convert(&mut builder, &recipe, nest, side, ends);
-            scratch_bytes = scratch_bytes.max(blocks::scratch_strides(nest, side).1 + blocks::SPARE_BYTES);
+            conversion::convert(&mut builder, &recipe, nest, side, ends);
+            scratch_bytes = scratch_bytes.max(nest.scratch_strides(side).1 + fifo::SPARE_BYTES);
         }
         let mut pointers = origins;
         converted.into_iter().for_each(|(side, scratch)| pointers[side] = scratch);

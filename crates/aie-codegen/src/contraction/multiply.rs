@@ -4,8 +4,8 @@ use aie_isa::names::common::class::{R, S};
 use aie_isa::names::common::mnemonic::VADD;
 
 use super::blocking::{FLATTENED_LEVELS, Nest, Stretch};
-use super::blocks::{self, Fifo};
 use super::factors::{Factors, Piece};
+use super::fifo::Fifo;
 use super::recipe::Recipe;
 use super::shape::SUM;
 use crate::kernel::{Address, Builder, Cursor, Level, Operand, Touch, Variable};
@@ -39,9 +39,9 @@ pub fn write(builder: &mut Builder, recipe: &Recipe, nest: &Nest, planes: [i64; 
     let store = if nest.fresh { origins[SUM] } else { builder.copy(origins[SUM]) };
     let mut levels: Vec<Level> = nest.stretches().map(level).collect();
     if let Some(side) = converted {
-        levels.iter_mut().zip(blocks::scratch_strides(nest, side).0).for_each(|(level, by)| level.strides[side] = by);
+        levels.iter_mut().zip(nest.scratch_strides(side).0).for_each(|(level, by)| level.strides[side] = by);
     }
-    let fifos = converted.map(|_| [0, 1].map(|side| Fifo::new(builder, recipe, nest, side)));
+    let fifos = converted.map(|_| [0, 1].map(|side| Fifo::new(builder, recipe, nest.run(recipe, side), side)));
     let ones = (recipe.mode.inputs.are_blocks() && fifos.is_none()).then(|| Factors::ones(builder));
     builder.walk(&levels, &[origins[0], origins[1], origins[SUM], store], FLATTENED_LEVELS, |builder, cursor| {
         Iteration { recipe, nest, planes, builder, cursor }.write(Factors::new(recipe, ones, fifos));

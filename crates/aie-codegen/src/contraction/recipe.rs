@@ -1,10 +1,9 @@
 //! How each chip multiplies each pair of types: the mode, and the products that make up one step.
 
 use aie_arch::Chip;
-use aie_ir::body::{Factor, Product};
-use aie_ir::{Element, Error, unsupported};
+use aie_ir::product::{Factor, Product};
+use aie_ir::{Element, Error, blocks, unsupported};
 
-use super::blocks;
 use crate::compute::Options;
 use crate::target::{self, Inputs, Mode, SIGNED};
 

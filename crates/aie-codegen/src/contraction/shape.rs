@@ -1,10 +1,9 @@
 //! Reads a contraction's loops by their strides, in units of micro tiles.
 
-use aie_ir::blocks::BYTES;
+use aie_ir::blocks::{BYTES, TILE_BYTES};
 use aie_ir::program::{Access, Compute};
 use aie_ir::{Error, unsupported};
 
-use super::blocks::TILE_BYTES;
 use super::recipe::Recipe;
 
 pub const SUM: usize = 2;

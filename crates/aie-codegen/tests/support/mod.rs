@@ -2,7 +2,8 @@
 
 use aie_arch::Chip;
 use aie_codegen::{Code, Multiplier, Options};
-use aie_ir::body::{Body, Factor, Product};
+use aie_ir::body::Body;
+use aie_ir::product::{Factor, Product};
 use aie_ir::program::{Access, Compute, Program, Slots, Step};
 use aie_ir::{Element, LoopKind, Scalar};
 use aie_isa::Isa;

@@ -2,8 +2,8 @@
 
 use aie_image::Transaction;
 use aie_image::payload::{Launch, Library, Payload, Source};
-use aie_ir::body::{Factor, Product};
 use aie_ir::dispatch::{Dispatch, Origin, Place, Store, Value, ValueId, dense_strides};
+use aie_ir::product::{Factor, Product};
 use aie_ir::{Element, Expr, Generic, LoopKind, Operand, Scalar, Subscript};
 use aie_plan::{Options, Plan};
 use aie_sim::{HostBuffer, Run, Simulator};

@@ -1,5 +1,7 @@
 //! The operators that AMD ships in DynamicDispatch, for npu4.
 
+use std::ops::Range;
+
 use crate::data::*;
 use crate::support::bytes;
 use crate::*;
@@ -16,6 +18,8 @@ pub fn tests() -> Vec<Trial> {
         test("softmax", masked_softmax),
         test("rope", rotary_embedding),
         test("batched-product", batched_product),
+        test("bfp16-product", bfp16_product),
+        test("bfp16-convolution", bfp16_convolution),
         test("u16-product", u16_product),
         test("u16-add", u16_add),
         outside::test("amd-every-image-loads", every_image_loads),
@@ -89,6 +93,72 @@ fn batched_product(runner: &mut Runner) {
     let exact = Vec::from_iter(a.chunks(MATRIX).zip(b.chunks(MATRIX)).flat_map(|(a, b)| product(a, b, 128)));
     let exact = Vec::from_iter((0..128).flat_map(|row| exact.chunks(128).skip(row).step_by(128).flatten()).copied());
     assert_close(&llama(runner, "bmm_v1_a16w16_32_128_128_32_128_128", &[&a, &b]), &exact, 0.0, 0.02);
+}
+
+/// Random weights in block floating point, with `depth` terms for each of `width` sums.
+struct Blocks {
+    depth: usize,
+    width: usize,
+    mantissas: Vec<i64>,
+}
+
+impl Blocks {
+    fn new(depth: usize, width: usize) -> Blocks {
+        Blocks { depth, width, mantissas: numbers(2, depth * width, 128) }
+    }
+
+    fn exponent(term: usize, sum: usize) -> i32 {
+        124 + ((term / 8 + 3 * sum) % 4) as i32
+    }
+
+    /// The blocks of these terms and sums, with the sums innermost.
+    fn bytes(&self, terms: Range<usize>, sums: Range<usize>) -> Vec<u8> {
+        let block = |(first, sum): (usize, usize)| {
+            let mantissas = (first..first + 8).map(move |term| self.mantissas[term * self.width + sum] as u8);
+            [Blocks::exponent(first, sum) as u8].into_iter().chain(mantissas)
+        };
+        terms.step_by(8).flat_map(|first| sums.clone().map(move |sum| (first, sum))).flat_map(block).collect()
+    }
+
+    /// Runs an operator whose weights come in tiles of `[terms, sums]`, each of which `tile` lays out with its biases.
+    fn check(
+        &self,
+        runner: &mut Runner,
+        [image, stream]: [&str; 2],
+        (rows, [terms, sums]): (usize, [usize; 2]),
+        tile: impl Fn(Range<usize>, Range<usize>, &[f64]) -> Vec<u8>,
+    ) {
+        let (input, biases) = (reals(1, rows * self.depth, 2.0), reals(3, self.width, 8.0));
+        let tiles =
+            (0..self.width).step_by(sums).flat_map(|sum| (0..self.depth).step_by(terms).map(move |term| (term, sum)));
+        let stored = tiles.flat_map(|(term, sum)| tile(term..term + terms, sum..sum + sums, &biases[sum..sum + sums]));
+        let mut buffers = [padded(to_bf16(&input)), padded(stored.collect()), padded(vec![0; 2 * rows * self.width])];
+        runner.launch(&format!("dispatch/{image}.xclbin"), &format!("dispatch/{stream}.bin"), &mut buffers);
+        let weight = |(at, &own): (usize, &i64)| {
+            own as f64 * 2f64.powi(Blocks::exponent(at / self.width, at % self.width) - 133)
+        };
+        let products = product(&input, &Vec::from_iter(self.mantissas.iter().enumerate().map(weight)), self.depth);
+        let exact = Vec::from_iter(products.iter().zip(biases.iter().cycle()).map(|(sum, bias)| sum + bias));
+        assert_close(&from_bf16(&buffers[2]), &exact, 0.0, 0.02);
+    }
+}
+
+/// 128 by 1280 by 1280. The cores convert the input through the store FIFO, and read both factors through the others.
+fn bfp16_product(runner: &mut Runner) {
+    let (weights, files) = (Blocks::new(1280, 1280), ["SD15_unet_2x4x4", "gemm_a16bfw16bfpacc16bf_2_64_1280_1280"]);
+    weights.check(runner, files, (128, [80, 80]), |terms, sums, biases| {
+        [to_bf16(biases), weights.bytes(terms, sums)].concat()
+    });
+}
+
+/// 128 by 128 pixels, with 256 channels in, 512 out and one tap.
+fn bfp16_convolution(runner: &mut Runner) {
+    let (weights, files) =
+        (Blocks::new(256, 512), ["SD15_vae_2x4x4", "conv2d_a16bfw16bfpacc16bf_512_256_128_128_128_128_1_1"]);
+    weights.check(runner, files, (128 * 128, [256, 32]), |terms, sums, biases| {
+        let blocks = sums.step_by(16).flat_map(|first| weights.bytes(terms.clone(), first..first + 16));
+        biases.chunks(8).flat_map(|own| to_f32(own).repeat(4)).chain(blocks).collect()
+    });
 }
 
 fn unsigned(seed: u64, count: usize) -> Vec<i64> {

@@ -1,6 +1,7 @@
 //! Fits a contraction to the matrix multiplier, and gives its factors the narrowest types that lose nothing.
 
-use aie_ir::body::{Factor, NodeId, Op, Plain, Product, Source};
+use aie_ir::body::{NodeId, Op, Plain, Source};
+use aie_ir::product::{Factor, Product};
 use aie_ir::{Element, Scalar};
 
 use super::range::Range;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use aie_arch::Device;
 use aie_image::payload::{Address, Chain, Library, Link, Payload, Role};
-use aie_ir::body::{Factor, Product};
 use aie_ir::dispatch::{Dispatch, Origin, Place, Store, Value, ValueId, dense_strides};
+use aie_ir::product::{Factor, Product};
 use aie_ir::{Element, Expr, Generic, LoopKind, Operand, Scalar, Subscript};
 use anyhow::Result;
 

@@ -27,7 +27,7 @@ pub const SETTINGS: usize = 2;
 /// Longer than any instruction takes.
 const PAUSE: &str = "nop\nnop\nnop\nnop\nnop\nnop\nnop\nnop\nnop\nnop\nnop\nnop\n";
 /// Beside those of the state, the registers that an operand may name.
-const HELPERS: &str = "p0 sp m0 dn0 dj0 dc0 m4 dn4 dj4 dc4 s0 vaddSign0 packSign0 unpackSign0 srsSign0 upsSign0";
+const HELPERS: &str = "p0 p1 p2 lfl0 lfh0 lfl1 lfh1 sfl sfh sp m0 dn0 dj0 dc0 m4 dn4 dj4 dc4 s0 vaddSign0 packSign0 unpackSign0 srsSign0 upsSign0";
 
 pub struct Probe {
     pub name: String,
@@ -69,7 +69,9 @@ fn instruction(isa: &Isa, form: &'static Form) -> Result<Inst> {
             [2, 1, -2].map(|steps| steps * range.step).into_iter().find(|&value| range.accepts(value)).map(Operand::Imm)
         }
         OperandKind::Reg(class) => {
-            let usable = Vec::from_iter(class.registers().filter(|reg| reg.leaves().iter().all(is_usable)));
+            let mut usable = Vec::from_iter(class.registers().filter(|reg| reg.leaves().iter().all(is_usable)));
+            // The state shows only the first pointer, and a FIFO may need another.
+            usable.truncate(if usable.first()?.name() == "p0" { 1 } else { usable.len() });
             usable.into_iter().cycle().nth(form.position(spec.role)?).map(Operand::Reg)
         }
     });
@@ -122,6 +124,7 @@ impl Probe {
                 == Some(reg);
         let counts_lanes = ["vext", "vshift", "lshl", "ashl"].iter().any(|stem| inst.form().mnemonic.starts_with(stem));
         match reg.name().trim_end_matches(|c: char| c.is_ascii_digit()) {
+            "r" if inst.form().position('g').is_some_and(|at| inst.operands()[at].reg() == Some(reg)) => Some(0),
             "r" if is_last_operand && counts_lanes && !inst.form().mnemonic.contains("shfl") => Some(3),
             "r" if is_last_operand && self.mode.is_some() => self.mode,
             "r" if inst.form().mnemonic.starts_with("vinsert") && reg.name() == "r29" => Some(3),
@@ -162,6 +165,9 @@ impl Probe {
                         .map(|value| writeln!(text, "movxm {leaf}, #{value}"))
                         .transpose()?;
                 }
+            }
+            if let (true, [_, pointer, fifo, count, ..]) = (inst.form().mnemonic.contains(".pop."), inst.operands()) {
+                writeln!(text, "{PAUSE}vlda.fill.512 [{pointer}, {fifo}, {count}]")?;
             }
             writeln!(text, "{PAUSE}{inst}")?;
         }
