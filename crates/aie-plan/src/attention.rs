@@ -27,7 +27,7 @@ const SPARE_CORE_BYTES: i64 = 2048;
 /// What a body takes to start and to end, beside its call.
 const BODY_START_CYCLES: f64 = 40.0;
 /// The instructions that queue one task of a shim, and those that lend it to a change of design.
-const TASK_INSTRUCTIONS: f64 = 4.0;
+const TASK_INSTRUCTIONS: f64 = 3.2;
 const CHANGE_INSTRUCTIONS: f64 = 14.0;
 /// The shares of a step in which a single buffer can take in keys, and values: without shared sides, and with them.
 const HIDING_SHARES: [[f64; 2]; 2] = [[0.6, 0.6], [0.6, 0.15]];
@@ -79,7 +79,7 @@ impl Search<'_> {
             tiles.extend(is_compiled.then_some((cut.queries, cut.keys)));
             match schedule.and_then(|schedule| self.compiled_cycles(&tiling, schedule)) {
                 Ok(core) => {
-                    let ((cycles, bottleneck), rank) = (self.cycles(&tiling, core), self.rank(&tiling, core));
+                    let ((cycles, bottleneck), rank) = (self.cycles(&tiling, core, 0.0), self.rank(&tiling, core));
                     log::debug!("compiled attention {cut:?}: {cycles:.0} cycles, {:.0} in a step", core.step);
                     best = best.filter(|best| best.0 <= rank).or(Some((rank, cut.plan(cycles as u64, bottleneck))));
                     compiled += 1;
@@ -214,12 +214,15 @@ impl Search<'_> {
     }
 
     fn rank(&self, tiling: &Tiling, core: CoreCycles) -> f64 {
-        let write = self.options.device.chip().default_machine().register_write.0 as f64;
-        let change = if self.options.switches { CHANGE_INSTRUCTIONS * write * tiling.cut.columns as f64 } else { 0.0 };
-        self.cycles(tiling, core).0 + change
+        let device = self.options.device;
+        let write = device.chip().default_machine().register_write.0 as f64;
+        let change = if self.options.switches { CHANGE_INSTRUCTIONS * write } else { 0.0 };
+        // The next design's change is made ready during this run, and may have every column.
+        self.cycles(tiling, core, change * f64::from(device.columns())).0 + change * tiling.cut.columns as f64
     }
 
-    fn cycles(&self, tiling: &Tiling, core: CoreCycles) -> (f64, Bottleneck) {
+    /// `others` is what the instruction stream has to do meanwhile.
+    fn cycles(&self, tiling: &Tiling, core: CoreCycles, others: f64) -> (f64, Bottleneck) {
         let (attention, cut, chip) = (self.attention, tiling.cut, self.options.device.chip());
         let (machine, [rounds, refills]) =
             (chip.default_machine(), [tiling.rounds(), tiling.refills()].map(|own| self.usual(&own) as f64));
@@ -270,21 +273,28 @@ impl Search<'_> {
             (cores, Bottleneck::Cores),
             (streaming, Bottleneck::Stream),
             (dram, Bottleneck::Dram),
-            (tasks * task, Bottleneck::InstructionStream),
+            (tasks * task + others / rounds, Bottleneck::InstructionStream),
         ];
-        let (round, bottleneck) = busy.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(busy[0]);
-        let first_loads = shim((apart + total(&private)).max(total(&shared) - apart))
-            .max(streams * in_dram(&shared) + columns * in_dram(&private));
+        let (_, bottleneck) = busy.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(busy[0]);
+        // With two buffers between them, parts that are about as busy hold one another up.
+        let round = busy.iter().map(|own| own.0.powi(8)).sum::<f64>().powf(0.125);
+        let first_loads = shim((apart + total(&private)).max(total(&shared) - apart));
+        let first_dram = streams * in_dram(&shared) + columns * in_dram(&private);
         let first_tasks = streams * (usize::from(!is_beside) + first_channel) as f64 + columns * private.len() as f64;
-        let start = (first_tasks * task).max(first_loads)
-            + first_loads.min(first_tasks * task) / 2.0
-            + key_wait.max(query_wait);
+        let (first_loads, first_issue) = (first_loads.max(first_dram), first_tasks * task);
+        // The rounds count the bottleneck's part in the first refill, and the cores then work off the last one.
+        let last_refill = cut.steps as f64 * core.step.max(key_wait) + core.item;
+        let filling = first_issue.max(first_loads) + first_loads.min(first_issue) / 2.0 + key_wait.max(query_wait);
+        let edges = match bottleneck {
+            Bottleneck::Cores => filling,
+            Bottleneck::Dram => first_issue / 2.0 + last_refill,
+            Bottleneck::InstructionStream => first_loads / 2.0 + last_refill,
+            _ => filling + core.step + core.item,
+        };
         let end = stream(column(&attention.result) / cut.rows as f64)
             + shim(column(&attention.result)).max(columns * in_dram(&result) / 2.0);
         let latency = (machine.shim_read_start.0 + machine.shim_write_start.0) as f64;
-        // What is not the bottleneck still adds its last step.
-        let last_step = if bottleneck == Bottleneck::Cores { 0.0 } else { core.step + core.item };
-        (latency + start + rounds * round + last_step + end, bottleneck)
+        (latency + edges + rounds * round + end, bottleneck)
     }
 }
 
