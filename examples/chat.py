@@ -23,6 +23,8 @@ import amdaie
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The prompt is taken so many tokens at a time.
 CHUNK = 32
+# Up to this length, reading the whole cache costs less than writing a step's command anew for each position.
+SHORT_CACHE = 512
 
 
 def download() -> tuple[dict[str, llama.Array], dict[str, int]]:
@@ -86,7 +88,7 @@ def main() -> None:
     weights, config = download()
     heads = config["num_attention_heads"]
     sizes = config["num_hidden_layers"], heads, config["num_key_value_heads"], config["hidden_size"] // heads
-    shape = llama.Shape(*sizes, options.length, config["rope_theta"], config["rms_norm_eps"])
+    shape = llama.Shape(*sizes, options.length, config["rope_theta"], config["rms_norm_eps"], options.length > SHORT_CACHE)
 
     with tempfile.TemporaryDirectory() as folder:
         path, profile = Path(folder, "decoder.onnx"), Path(os.environ.setdefault("AMDAIE_PROFILE", "chat.profile.json"))
@@ -101,7 +103,7 @@ def main() -> None:
     answer, shown = [], ""
     totals: list[dict[str, Any]] = []
     for token, _ in zip(generate(model, prompt, shape.length), range(options.tokens), strict=False):
-        # Every step takes as long, so the time between the first two is read while the profile is small.
+        # Steps take about as long, so the time between the first two is read while the profile is small.
         totals += [json.loads(profile.read_text())] if len(totals) < 2 else []
         if token == config["eos_token_id"]:
             break

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 GROUP = 32
+END = 1 << 30
 TOKENS = "tokens"
 Array = NDArray[Any]
 
@@ -28,6 +29,8 @@ class Shape:
     length: int
     rope_theta: float = 1e4
     epsilon: float = 1e-5
+    # Whether attention stops at the last position, or reads the whole cache and masks the rest.
+    stops_early: bool = False
 
 
 def quantized(weights: Array) -> tuple[Array, Array]:
@@ -50,7 +53,8 @@ class _Builder:
         self.cosines, self.sines = self.op("Cos", angles), self.op("Sin", angles)
         rows = self.reshape("positions", -1, 1)
         self.places = self.op("Expand", rows, np.array([shape.key_heads, 1, shape.head_size]))
-        is_past = self.op("LessOrEqual", np.arange(shape.length), rows)
+        self.used = self.op("Add", self.slice("positions", 0, -1, END), np.array([1])) if shape.stops_early else None
+        is_past = self.op("LessOrEqual", self.used_part(np.arange(shape.length), 0), rows)
         self.mask = self.op("Where", is_past, np.array(0, np.float32), np.array(-np.inf, np.float32))
 
     def op(self, kind: str, *inputs: str | Array, result: str | None = None, **attributes: Any) -> str:
@@ -67,6 +71,9 @@ class _Builder:
 
     def slice(self, x: str, axis: int, start: int, end: int) -> str:
         return self.op("Slice", x, np.array([start]), np.array([end]), np.array([axis]))
+
+    def used_part(self, x: str | Array, axis: int) -> str | Array:
+        return self.op("Slice", x, np.array([0]), self.used, np.array([axis])) if self.used else x
 
     def linear(self, x: str, *names: str, rows: int | str = TOKENS) -> str:
         """Several layers of one input are packed side by side."""
@@ -89,11 +96,13 @@ class _Builder:
         return self.op("Add", self.op("Mul", x, self.cosines), self.op("Mul", swapped, self.sines))
 
     def cached(self, x: str, number: int, order: list[int]) -> str:
-        """The whole cache with the new rows, for each key head and each query head of its group."""
+        """The cache with the new rows, for each key head and each query head of its group."""
         rows = self.op("Cast", self.op("Transpose", x, perm=[1, 0, 2]), to=TensorProto.BFLOAT16)
         cache = self.op("ScatterElements", f"past.{number}", self.places, rows, axis=1, result=f"present.{number}")
-        wide = self.op("Transpose", self.op("Cast", cache, to=TensorProto.FLOAT), perm=order)
-        return self.op("Unsqueeze", wide, np.array([1]))
+        wide = self.op("Cast", self.used_part(cache, 1), to=TensorProto.FLOAT)
+        sizes = [self.shape.key_heads, "used" if self.used else self.shape.length, self.shape.head_size]
+        self.typed.append(helper.make_tensor_value_info(wide, TensorProto.FLOAT, sizes))
+        return self.op("Unsqueeze", self.op("Transpose", wide, perm=order), np.array([1]))
 
     def attention(self, x: str, layer: int, prefix: str) -> str:
         shape, size = self.shape, self.shape.head_size
@@ -131,7 +140,7 @@ def graph(weights: Mapping[str, Array], shape: Shape) -> onnx.ModelProto:
     x = builder.op("Cast", builder.op("Gather", weights[table].astype(ml_dtypes.bfloat16), "ids"), to=TensorProto.FLOAT)
     for layer in range(shape.layers):
         x = builder.layer(x, layer)
-    last = builder.norm(builder.slice(x, 0, -1, 1 << 30), "model.norm.weight")
+    last = builder.norm(builder.slice(x, 0, -1, END), "model.norm.weight")
     builder.op(
         "Identity",
         builder.linear(last, "lm_head.weight" if "lm_head.weight" in weights else table, rows=1),

@@ -10,15 +10,16 @@ from harness import ROOT, tool
 sys.path.insert(0, str(ROOT / "examples"))
 import llama
 
-SHAPE = llama.Shape(layers=1, heads=4, key_heads=2, head_size=16, length=48)
+SHAPE = llama.Shape(layers=1, heads=4, key_heads=2, head_size=16, length=240)
 WIDTH, HIDDEN, WORDS = 64, 96, 80
 
 SCRIPT = """
-import json, sys
+import dataclasses, json, sys
 import numpy as np, onnx
 import amdaie, chat, llama, test_decoder as own
 
-onnx.save(llama.graph(own.weights(), own.SHAPE), "decoder.onnx")
+shape = dataclasses.replace(own.SHAPE, stops_early=json.loads(sys.argv[2]))
+onnx.save(llama.graph(own.weights(), shape), "decoder.onnx")
 options = {"dims": {"tokens": [1, chat.CHUNK]}, "state": llama.state(own.SHAPE), "separate_weights": True}
 amdaie.compile("decoder.onnx", device="npu4", precision="fast", **options).save("decoder.vmfb")
 model = amdaie.load("decoder.vmfb")
@@ -76,12 +77,13 @@ def reference(tokens):
     return linear(norm(x + linear(gate / (1 + np.exp(-gate)) * up, "layers.0.mlp.down_proj"), "norm"), "embed_tokens")
 
 
-def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch, stops_early):
     monkeypatch.chdir(tmp_path)
     tokens = np.random.default_rng(6).integers(0, WORDS, 24).tolist()
     path = f"{ROOT / 'examples'}:{ROOT / 'tests/e2e'}"
     env = {"PYTHONPATH": path, "AMDAIE_DEVICE": "sim", "AMDAIE_CHECK": 1, "AMDAIE_PROFILE": "profile.json"}
-    said = json.loads(tool(sys.executable, "-c", SCRIPT, json.dumps(tokens), env=env).stdout)
+    said = json.loads(tool(sys.executable, "-c", SCRIPT, json.dumps(tokens), json.dumps(stops_early), env=env).stdout)
 
     want = reference(tokens)[-3:]
     np.testing.assert_allclose(np.load("logits.npy"), want, rtol=0, atol=0.06 * np.abs(want).max())

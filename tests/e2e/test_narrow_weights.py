@@ -74,7 +74,7 @@ def test_matmul_nbits(
     program.results[0].assert_close(got, want.ravel(), 0.02 if precision == "fast" else None)
     code_bytes = columns * depth * bits // 8
     assert (tmp_path / "aie.vmfb").stat().st_size < 1.25 * code_bytes + 100_000
-    if rows <= 3 and columns % 2 == 0:
+    if rows <= 3:
         assert sum(launch["dram_bytes"] for launch in program.profile()["launches"]) < 1.5 * code_bytes
 
 

@@ -22,6 +22,8 @@ const CUTS_OF_A_TILE: usize = 8;
 /// What a dynamic number of queries or keys is taken to be, and a dynamic batch.
 const USUAL_LENGTH: i64 = 128;
 const USUAL_BATCH: i64 = 1;
+/// A dynamic number of keys for a fixed number of queries is a decoder's cache, which passes through every length.
+const MEAN_CACHE_LENGTH: f64 = 512.0;
 /// For the stack, and for what is lost between buffers.
 const SPARE_CORE_BYTES: i64 = 2048;
 /// What a body takes to start and to end, beside its call.
@@ -226,6 +228,9 @@ impl Search<'_> {
         let (attention, cut, chip) = (self.attention, tiling.cut, self.options.device.chip());
         let (machine, [rounds, refills]) =
             (chip.default_machine(), [tiling.rounds(), tiling.refills()].map(|own| self.usual(&own) as f64));
+        let is_fixed = |axis: Axis| attention.extent(axis).constant().is_some();
+        let is_cache = is_fixed(Axis::Query) && !is_fixed(Axis::Key);
+        let refills = if is_cache { MEAN_CACHE_LENGTH / cut.refill() as f64 + 0.5 } else { refills };
         let (steps, streams) = (refills * cut.steps as f64, tiling.items_in_round() as f64);
         let stream = |bytes: f64| bytes / f64::from(4 * chip.stream_words_per_cycle());
         let shim = |bytes: f64| bytes / f64::from(4 * chip.dma_words_per_cycle(TileKind::Shim));
