@@ -88,7 +88,9 @@ def main() -> None:
     weights, config = download()
     heads = config["num_attention_heads"]
     sizes = config["num_hidden_layers"], heads, config["num_key_value_heads"], config["hidden_size"] // heads
-    shape = llama.Shape(*sizes, options.length, config["rope_theta"], config["rms_norm_eps"], options.length > SHORT_CACHE)
+    shape = llama.Shape(
+        *sizes, options.length, config["rope_theta"], config["rms_norm_eps"], options.length > SHORT_CACHE
+    )
 
     with tempfile.TemporaryDirectory() as folder:
         path, profile = Path(folder, "decoder.onnx"), Path(os.environ.setdefault("AMDAIE_PROFILE", "chat.profile.json"))

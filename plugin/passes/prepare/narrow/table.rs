@@ -1,4 +1,4 @@
-//! The table that holds each group's scale and zero point in one element, with the groups outermost.
+//! The table that holds each group's scale and zero point in one element.
 
 use aie_ir::body::{Body, NodeId, Plain, Source};
 use aie_ir::{Element, Generic, LoopKind, Scalar};
