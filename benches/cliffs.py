@@ -129,7 +129,7 @@ def generate(rng: np.random.Generator) -> Case:
 
 
 def simulate(case: Case, machine: str, directory: Path, rng: np.random.Generator) -> float:
-    """Checks the result, and gives the time of the launches in microseconds."""
+    """Checks the result, and gives the array's time in microseconds, with the shims' own copies."""
     arrays, flags = [], []
     for position, shape in enumerate(map(case.shape, case.inputs)):
         arrays.append(draw(shape, case.element, directory / f"{position}.bin", rng))
@@ -140,7 +140,8 @@ def simulate(case: Case, machine: str, directory: Path, rng: np.random.Generator
     want = case.expected(arrays).ravel()
     error = 0 if case.total == "i32" else 1e-4 * np.abs(want).max()
     np.testing.assert_allclose(read(case.total, directory / "out.bin"), want, rtol=0, atol=error)
-    return float(sum(own["time_us"] for own in json.loads((directory / "profile.json").read_text())["launches"]))
+    profile = json.loads((directory / "profile.json").read_text())
+    return float(profile["work_us"] + profile["change_us"])
 
 
 def main(directory: Path) -> int:

@@ -108,6 +108,15 @@ def test_a_volume_of_three_channels_in_a_dynamic_batch(tmp_path):
     assert_unstaged(compare(tmp_path, source, "--iree-amdaie-precision=bf16", tolerance=0.02, extents=(1, 3)))
 
 
+def test_an_odd_picture_is_transposed_without_a_second_copy(tmp_path):
+    graph = Network()
+    x, filters = graph.input("1x16x37x45xbf16"), graph.input("16x3x3xbf16")
+    outcome = compare(tmp_path, graph.source(graph.slide("depthwise_conv_2d_nchw_chw", x, filters, [16])))
+    profile = outcome.program.profile()
+    launches = sum(launch["time_us"] for launch in outcome.launches)
+    assert profile["work_us"] + profile["change_us"] < 1.1 * launches
+
+
 def test_a_depthwise_convolution_is_exact_with_extreme_pixels(tmp_path):
     graph = Network()
     x, filters = graph.input("1x16x12x13xf32"), graph.input("16x5x5xf32")

@@ -53,10 +53,10 @@ impl Call {
         chain: &Chain,
         arguments: Arguments,
         cuts: Cuts,
-        (tasks, expansions): (Vec<Task>, Expansions),
+        (mut tasks, expansions): (Vec<Task>, Expansions),
         earlier: Option<&Call>,
     ) -> Result<Call, PayloadError> {
-        let placed = placement::place(chain, &arguments, &tasks);
+        let placed = placement::place(chain, &arguments, &mut tasks);
         let placed = placed.map_err(|cause| PayloadError::Launch { name: chain.name.clone(), cause })?;
         let earlier: Vec<&Command> =
             earlier.iter().filter(|own| own.cuts == cuts).flat_map(|own| own.commands()).collect();

@@ -13,6 +13,7 @@ mod command;
 mod cost;
 mod memory;
 mod mover;
+mod overrun;
 mod placement;
 mod steps;
 mod stream;

@@ -15,7 +15,7 @@ use rangemap::RangeSet;
 use crate::memory::Memory;
 use crate::mover::{self, PATTERN_WORDS};
 use crate::tasks::{Expansion, Operand, Origin, Task};
-use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor};
+use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overrun};
 
 /// What an unaligned fill may have, since the host spells it out.
 const MAX_SPELT_FILL: usize = 1 << 30;
@@ -60,7 +60,8 @@ struct Placer {
     fetches: Vec<HostCopy>,
 }
 
-pub fn place(chain: &Chain, arguments: &Arguments, tasks: &[Task]) -> Result<Placed, String> {
+pub fn place(chain: &Chain, arguments: &Arguments, tasks: &mut [Task]) -> Result<Placed, String> {
+    overrun::allow(&Memory::new(chain, arguments, &[]), tasks);
     let mut placer = Placer {
         device: chain.device,
         memory: Memory::new(chain, arguments, tasks),

@@ -9,6 +9,8 @@ use aie_tile::work::{Class, Operation};
 
 const THIN_PRODUCT: i64 = 16;
 const NARROW_PRODUCT: i64 = 64;
+/// The elements that DRAM gives at nearly its full rate, even if they are bytes.
+const LONG_RUN: i64 = 256;
 /// The sizes of array that are searched for a design that is loaded at each launch.
 const GRIDS_TRIED: usize = 3;
 /// The share of its peak that a multiplier is guessed to reach.
@@ -26,14 +28,23 @@ pub fn spreads(layout: &Layout, options: &Options) -> Vec<(Spread, Spread)> {
         true if layout.roles[..2].iter().all(|loops| points(loops) <= NARROW_PRODUCT) => {
             halvings(whole[0]).flat_map(|rows| halvings(whole[1]).map(move |columns| [rows, columns])).collect()
         }
-        true => halvings(whole[0]).map(|rows| [rows, whole[1]]).collect(),
-        false => vec![whole],
+        is_thin if is_thin || sums_short_rows(layout, whole) => {
+            halvings(whole[0]).map(|rows| [rows, whole[1]]).collect()
+        }
+        _ => vec![whole],
     };
     let mut choices = Vec::new();
     for choice in grids.into_iter().flat_map(|grid| fullest(layout, options, grid)) {
         choices.extend((!choices.contains(&choice)).then_some(choice));
     }
     choices
+}
+
+/// Whether it reduces down the columns of a matrix whose rows are too short to give each core a long run.
+fn sums_short_rows(layout: &Layout, [rows, columns]: [i64; 2]) -> bool {
+    let mut parallel = layout.loops().filter(|&index| layout.parallel[index]);
+    let is_short = |index: usize| index == layout.vector_loops[0] && layout.extents[index] < LONG_RUN * rows * columns;
+    layout.multiplier.is_none() && layout.reduced_loops().next().is_some() && parallel.all(is_short)
 }
 
 fn halvings(count: i64) -> impl Iterator<Item = i64> {
