@@ -28,9 +28,9 @@ next(chat.generate(model, tokens[:-3], own.SHAPE.length))
 before = json.load(open("profile.json"))
 np.save("logits.npy", [model([tokens[at]], [at])[0] for at in range(len(tokens) - 3, len(tokens))])
 errors = []
-for call in (lambda: model([1], [own.SHAPE.length]), lambda: model([1, 2], [0, 1])):
+for positions in ([shape.length], shape.length - 9 + np.arange(chat.CHUNK), [0, 1]):
     try:
-        call()
+        model(np.ones_like(positions), positions)
     except amdaie.Error as error:
         errors.append(str(error))
 print(json.dumps({"errors": errors, "report": model.report, "inputs": model.input_names, "before": before}))
@@ -90,8 +90,9 @@ def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch, s
     assert said["inputs"] == ["ids", "positions"]
     [step] = [function for function in said["report"]["functions"] if function["name"] == "main"]
     assert (step["commands"], step["cpu_dispatches"]) == (1, 0)
-    past_the_end, other_size = said["errors"]
-    assert "a position lies outside" in past_the_end
+    step_past_the_end, prompt_past_the_end, other_size = said["errors"]
+    assert "a position lies outside" in step_past_the_end
+    assert "a position lies outside" in prompt_past_the_end
     assert "tokens is 2 in input ids, but the model takes 1 and 32" in other_size
     # Neither the cache nor the weights cross at a call.
     profile = json.loads((tmp_path / "profile.json").read_text())

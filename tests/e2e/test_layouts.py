@@ -114,7 +114,7 @@ def test_an_odd_picture_is_transposed_without_a_second_copy(tmp_path):
     outcome = compare(tmp_path, graph.source(graph.slide("depthwise_conv_2d_nchw_chw", x, filters, [16])))
     profile = outcome.program.profile()
     launches = sum(launch["time_us"] for launch in outcome.launches)
-    assert profile["work_us"] + profile["change_us"] < 1.1 * launches
+    assert profile["work_us"] + profile["change_us"] == pytest.approx(launches, rel=0.01)
 
 
 def test_a_depthwise_convolution_is_exact_with_extreme_pixels(tmp_path):

@@ -38,6 +38,12 @@ def test_extents_that_do_and_do_not_suit_blocks(tmp_path, depth, width):
     compare(tmp_path, layer("mk,kn->mn", 24, depth, width), *FLAGS, tolerance=0.02)
 
 
+def test_the_cpu_reads_packed_weights_too(tmp_path):
+    flags = *FLAGS, "--iree-amdaie-offload=profitable"
+    outcome = compare(tmp_path, layer("mk,kn->mn", 24, 64, 48), *flags, fallback=True, tolerance=0.02)
+    assert any("xi8x" in own["name"] and own["placement"] == "cpu" for own in outcome.dispatches)
+
+
 def test_parameters_are_packed_at_set_up_as_the_compiler_packs_literals(tmp_path):
     weights = np.random.default_rng(2).standard_normal((DEPTH, WIDTH), "f4")
     # A block whose largest mantissa rounds up past its range, one of zeros, and one of very different sizes.

@@ -145,6 +145,9 @@ pub fn write<'c>(formula: &Formula<'c>, scatter: Scatter<'c>, budget: Budget) ->
     }
 
     or_leave!(budget.allows(formula.points(&result_loops), formula.points(&over)).then_some(()));
+    for &dim in sought.iter().filter(|_| formula.known(mask).is_some_and(|mask| mask != 0)) {
+        check_ends(formula, places[dim], Size::all_of(whole)[dim])?;
+    }
     let is_here = |&dim: &usize| formula.compare(IntPredicate::Eq, places[dim], formula.index(result_loops[dim]));
     let is_here = formula.all(sought.iter().map(is_here).chain([mask]));
     let new = match combine {
@@ -168,6 +171,19 @@ pub fn write<'c>(formula: &Formula<'c>, scatter: Scatter<'c>, budget: Budget) ->
         }
     };
     formula.map(&result_loops, new).map(Some)
+}
+
+/// Has the host check the first and the last of the positions that the caller gives, as a prompt's may pass a cache's end.
+fn check_ends<'c>(formula: &Formula<'c>, place: NodeId, extent: Size<'c>) -> Result<Option<()>> {
+    let loops = formula.loops_of(&[place]);
+    let counts = or_leave!(loops.iter().map(|&at| formula.extent(at).fixed()).collect::<Option<Vec<i64>>>());
+    or_leave!((!counts.contains(&0)).then_some(()));
+    for is_last in [0, 1] {
+        let ends = counts.iter().map(|count| formula.integer(Element::I64, is_last * (count - 1)));
+        let end = formula.substitute(place, &Vec::from_iter(formula.indices(&loops).into_iter().zip(ends)));
+        checked(formula.site, or_leave!(given_position(formula, end)?), Size::Fixed(1), extent)?;
+    }
+    Ok(Some(()))
 }
 
 /// The slice that the updates fill, and its loops, if the places are fixed ranges and positions that the caller gives.
