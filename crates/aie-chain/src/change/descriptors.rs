@@ -15,7 +15,7 @@ use super::seats::Shift;
 use crate::Run;
 
 /// A short run has no time to spare, so a descriptor may be prepared so many runs ahead.
-pub const MAX_LEAD: usize = 3;
+pub const MAX_LEAD: usize = 8;
 const WORDS: usize = 8;
 /// A patch is of a descriptor's second word.
 const PATCH_OFFSET: u32 = 4;
