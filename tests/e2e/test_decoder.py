@@ -10,7 +10,7 @@ from harness import ROOT, tool
 sys.path.insert(0, str(ROOT / "examples"))
 import llama
 
-SHAPE = llama.Shape(layers=1, heads=4, key_heads=2, head_size=16, length=240)
+SHAPE = llama.Shape(layers=1, heads=4, key_heads=2, head_size=16, length=48)
 WIDTH, HIDDEN, WORDS = 64, 96, 80
 
 SCRIPT = """
@@ -18,13 +18,13 @@ import dataclasses, json, sys
 import numpy as np, onnx
 import amdaie, chat, llama, test_decoder as own
 
-shape = dataclasses.replace(own.SHAPE, stops_early=json.loads(sys.argv[2]))
+shape = dataclasses.replace(own.SHAPE, **json.loads(sys.argv[2]))
 onnx.save(llama.graph(own.weights(), shape), "decoder.onnx")
 options = {"dims": {"tokens": [1, chat.CHUNK]}, "state": llama.state(own.SHAPE), "separate_weights": True}
 amdaie.compile("decoder.onnx", device="npu4", precision="fast", **options).save("decoder.vmfb")
 model = amdaie.load("decoder.vmfb")
 tokens = json.loads(sys.argv[1])
-next(chat.generate(model, tokens[:-3], own.SHAPE.length))
+next(chat.generate(model, tokens[:-3], shape.length))
 before = json.load(open("profile.json"))
 np.save("logits.npy", [model([tokens[at]], [at])[0] for at in range(len(tokens) - 3, len(tokens))])
 errors = []
@@ -77,13 +77,15 @@ def reference(tokens):
     return linear(norm(x + linear(gate / (1 + np.exp(-gate)) * up, "layers.0.mlp.down_proj"), "norm"), "embed_tokens")
 
 
-@pytest.mark.parametrize("stops_early", [False, True])
-def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch, stops_early):
+# Stopping early rewrites part of the command at each step, which only a longer cache outweighs.
+@pytest.mark.parametrize(("length", "stops_early"), [(SHAPE.length, False), (240, True)])
+def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch, length, stops_early):
     monkeypatch.chdir(tmp_path)
     tokens = np.random.default_rng(6).integers(0, WORDS, 24).tolist()
     path = f"{ROOT / 'examples'}:{ROOT / 'tests/e2e'}"
     env = {"PYTHONPATH": path, "AMDAIE_DEVICE": "sim", "AMDAIE_CHECK": 1, "AMDAIE_PROFILE": "profile.json"}
-    said = json.loads(tool(sys.executable, "-c", SCRIPT, json.dumps(tokens), json.dumps(stops_early), env=env).stdout)
+    changes = json.dumps({"length": length, "stops_early": stops_early})
+    said = json.loads(tool(sys.executable, "-c", SCRIPT, json.dumps(tokens), changes, env=env).stdout)
 
     want = reference(tokens)[-3:]
     np.testing.assert_allclose(np.load("logits.npy"), want, rtol=0, atol=0.06 * np.abs(want).max())
@@ -97,7 +99,7 @@ def test_a_prompt_and_steps_share_a_cache_on_the_device(tmp_path, monkeypatch, s
     # Neither the cache nor the weights cross at a call.
     profile = json.loads((tmp_path / "profile.json").read_text())
     assert profile["commands"] - said["before"]["commands"] == 3
-    cache_bytes = 2 * SHAPE.length * SHAPE.key_heads * SHAPE.head_size * 2
+    cache_bytes = 2 * length * SHAPE.key_heads * SHAPE.head_size * 2
     assert profile["host_copied_bytes"] - said["before"]["host_copied_bytes"] < cache_bytes
 
 
