@@ -22,7 +22,8 @@ impl<'a> Geometry<'a> {
         let count = |class: Class| streamed().filter(|own| own.class == class).count();
         let lone = [(Class::Lhs, Class::Rhs), (Class::Rhs, Class::Lhs)]
             .into_iter()
-            .find_map(|(own, other)| (count(own) == 1 && count(other) > 1).then_some(own));
+            .find_map(|(own, other)| (count(own) == 1 && count(other) > 1).then_some(own))
+            .filter(|_| self.layout.multiplier.is_some());
         let channel = |operand: &Operand| {
             let index = match streamed().position(|own| own.value == operand.value) {
                 None if operand.class == Class::Output => 0,

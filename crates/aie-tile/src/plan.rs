@@ -29,7 +29,7 @@ pub struct Plan {
     pub block_loops: Vec<usize>,
     pub rows: Spread,
     pub columns: Spread,
-    /// For the left factor's operands, or for all that stream into work without a multiplier.
+    /// For each factor's operands. Without a multiplier, `rhs` is for those that all results of a reduction share.
     pub lhs: Buffering,
     pub rhs: Buffering,
     pub result: Buffering,
@@ -133,6 +133,10 @@ impl Plan {
             Class::Lhs => self.lhs,
             Class::Rhs => self.rhs,
             Class::Output => self.result,
+            // Without a multiplier a tile may have only a few results, and their operands are not worth a transfer.
+            Class::Side(_) if self.pipeline == TilePipeline::GeneralCopy && self.result.level < self.tile_level() => {
+                Buffering::plain(self.result.level, self.result.memory_depth, 1)
+            }
             Class::Side(_) | Class::Temporary => Buffering::plain(self.tile_level(), 1, 1),
         }
     }

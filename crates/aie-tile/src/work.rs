@@ -22,8 +22,9 @@ pub enum Phase {
 /// Which of a plan's choices apply to a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// Arrives at each step, for the left factor or, without a multiplier, for anything.
+    /// Arrives at each step, for the left factor or, without a multiplier, for some of the results.
     Lhs,
+    /// The same for the right factor, or for all of the results.
     Rhs,
     /// Arrives once for each tile of the result.
     Side(Phase),
@@ -310,6 +311,7 @@ impl Work {
     fn classify(&mut self) {
         let graph = &self.graph;
         let multiplexes = graph.streams_reductions() && !graph.has_open_end();
+        let is_shared = |value: &Value| !value.strides.keys().any(|&own| graph.is_parallel(own));
         for (index, value) in graph.values.iter().enumerate() {
             let uses = |operation: &&Operation| operation.inputs.contains(&index) || operation.outputs.contains(&index);
             let Some(first) = self.operations.iter().find(uses) else { continue };
@@ -320,6 +322,7 @@ impl Work {
                     Class::Side(if first.phase == Phase::After { Phase::After } else { Phase::Before })
                 }
                 _ if self.sides.get(&index) == Some(&1) => Class::Rhs,
+                _ if multiplexes && self.sides.is_empty() && is_shared(value) => Class::Rhs,
                 _ => Class::Lhs,
             };
             self.used.push((index, class));

@@ -138,7 +138,7 @@ impl<'a> Model<'a> {
             // A result's move follows its work, an epilogue's operand comes just before that, and any other ahead of it.
             let place = match own.timing {
                 Timing::Result => 3 * (first / pieces + 1) * jobs / moves - 1,
-                Timing::After => 3 * (first / pieces + 1) * jobs / moves - 2,
+                Timing::After if moves == self.tiles => 3 * (first / pieces + 1) * jobs / moves - 2,
                 _ => 3 * (first / pieces) * jobs / moves,
             };
             let cycles = [own.issue, machine.register_write.0 as f64].map(|each| each * stands_for * bundle);
@@ -164,9 +164,10 @@ impl<'a> Model<'a> {
             }
             // The cores copy these out at once, which frees the slot as if there were two.
             Timing::Before | Timing::After => {
+                let tiles = (self.tiles / moves).max(1);
                 self.actors.link(Buffer {
-                    needed_last: own.timing == Timing::After,
-                    ..Buffer::new((shim, 1), (cores, in_tile), 2)
+                    needed_last: own.timing == Timing::After && tiles == 1,
+                    ..Buffer::new((shim, 1), (cores, tiles * in_tile), if tiles == 1 { 2 } else { depth })
                 });
             }
             _ => {

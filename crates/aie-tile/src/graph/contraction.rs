@@ -46,7 +46,20 @@ impl Graph {
     pub fn as_contraction(&self, options: &Options) -> Option<(Graph, Contraction)> {
         let in_blocks = self.with_blocks().filter(|_| options.multiplies_blocks());
         let in_blocks = in_blocks.and_then(|(graph, blocks)| graph.for_multiplier(options.precision, Some(blocks)));
-        in_blocks.or_else(|| self.for_multiplier(options.precision, None))
+        // Vectors keep up with DRAM too, and do not round the weights a second time, to blocks.
+        let may_avoid_blocks = options.precision == Precision::Fast && options.multiplies_blocks();
+        let is_forced = options.core_tile.is_some() || options.memory_tile.is_some();
+        let suits_vectors = may_avoid_blocks && !is_forced && self.is_vector_times_codes();
+        in_blocks.or_else(|| self.for_multiplier(options.precision, None).filter(|_| !suits_vectors))
+    }
+
+    /// Whether it multiplies one row of floats by weights that it makes from integers.
+    fn is_vector_times_codes(&self) -> bool {
+        let [reduction] = self.reductions.as_slice() else { return false };
+        let Some(factors) = self.terms.factors(reduction.op, reduction.term) else { return false };
+        let is_vector = |factor: NodeId| self.loops_of(factor).is_subset(&reduction.over);
+        let has_codes = |factor: NodeId| self.reads(factor).iter().any(|&own| !self.values[own].element.is_float());
+        reduction.op == Plain::AddF && (0..2).any(|side| is_vector(factors[side]) && has_codes(factors[1 - side]))
     }
 
     /// `blocks` is the factor that lies in block floating point.

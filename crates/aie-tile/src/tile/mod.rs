@@ -95,7 +95,8 @@ impl Tiler<'_> {
 
     fn l2_level(&mut self, level: usize, at: &Position) -> Vec<Statement> {
         let plan = self.geometry.plan;
-        let mut body = self.host_moves(level, at, |class| class == Class::Side(Phase::Before));
+        let is_early = |phase: Phase| phase == Phase::Before || level < plan.tile_level();
+        let mut body = self.host_moves(level, at, |class| matches!(class, Class::Side(phase) if is_early(phase)));
         body.extend(self.host_moves(level, at, Class::arrives_each_step));
         if let Some(&index) = plan.block_loops.get(level) {
             let (tiles, mut inside) = (self.new_loop(plan.tiles_per_block[index]), at.clone());
