@@ -7,7 +7,7 @@ use super::grids::spreads;
 use crate::cost::cores::fits_core;
 use aie_tile::geometry::Geometry;
 use aie_tile::graph::LoopSet;
-use aie_tile::layout::{Layout, ceil_div, round_up};
+use aie_tile::layout::{Layout, Operand, ceil_div, round_up};
 use aie_tile::plan::{Bottleneck, Buffering, Plan};
 use aie_tile::{Options, TilePipeline};
 
@@ -16,6 +16,8 @@ const SHORT_LOOP: i64 = 64;
 const FEW_ROWS: i64 = 8;
 const MAX_VECTOR_TILE: i64 = 8192;
 const SMALL_TILE: i64 = 512;
+/// The rows of a wide picture that a tile may take, so that its windows share most of theirs.
+const ROWS_OF_WINDOWS: i64 = 4;
 const MAX_BOX_HEIGHT: i64 = 14;
 /// A reduction is padded rather than taken in steps shorter than this.
 const MIN_EXACT_STEP: i64 = 32;
@@ -137,8 +139,12 @@ fn with_companions(layout: &Layout, plan: &Plan) -> Vec<Plan> {
     let mut plans = vec![plan.clone()];
     for (&own, loops) in layout.vector_loops.iter().zip(&layout.roles) {
         let companion = loops.iter().copied().filter(|&index| index != own).max_by_key(|&index| layout.extents[index]);
-        let Some(index) = companion.filter(|_| layout.extents[own] < SHORT_LOOP) else { continue };
-        let limit = 2 * SHORT_LOOP / layout.extents[own];
+        let Some(index) = companion else { continue };
+        let limit = match layout.extents[own] {
+            short if short < SHORT_LOOP => 2 * SHORT_LOOP / short,
+            _ if layout.parallel[index] && window_loops(layout, |_| true).contains(&index) => ROWS_OF_WINDOWS,
+            _ => continue,
+        };
         let sizes = match layout.parallel[index] {
             true => parallel_sizes(layout, plan, index, limit, 4),
             false if layout.open_ended[index] => Vec::new(),
@@ -220,11 +226,16 @@ fn add_third_loops(layout: &Layout, plan: Plan, tiled: [usize; 2], options: &Opt
     }
 }
 
+/// The parallel loops along which the windows of the chosen operands overlap.
+fn window_loops(layout: &Layout, chosen: fn(&&Operand) -> bool) -> Vec<usize> {
+    let dimensions = layout.operands.iter().filter(chosen).flat_map(|own| own.windows.iter().flatten());
+    let loops = dimensions.filter(|own| own.loops.len() > 1).flat_map(|own| own.loops.iter().map(|&(index, _)| index));
+    loops.filter(|&index| layout.parallel[index]).collect()
+}
+
 /// A box of windows is less of a rim if it is wide both ways. These are sizes along the way that `tiled` is not.
 fn heights(layout: &Layout, plan: &Plan, tiled: usize) -> Vec<(usize, i64)> {
-    let boxes = layout.operands.iter().filter(|own| own.boxed).flat_map(|own| own.windows.iter().flatten());
-    let loops = boxes.filter(|own| own.loops.len() > 1).flat_map(|own| own.loops.iter().map(|&(index, _)| index));
-    let loops: Vec<usize> = loops.filter(|&index| layout.parallel[index]).collect();
+    let loops = window_loops(layout, |own| own.boxed);
     match loops.iter().rfind(|&&index| index != tiled).filter(|_| loops.contains(&tiled)) {
         Some(&other) => {
             parallel_sizes(layout, plan, other, MAX_BOX_HEIGHT, 3).into_iter().map(|size| (other, size)).collect()

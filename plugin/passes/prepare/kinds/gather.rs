@@ -60,7 +60,11 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
         let table = formula.origins(*id).last().and_then(|origin| formula.as_read(origin)).map(|origin| origin.source);
         formula.is_walk(read) || table.is_some_and(|table| is_given(table) || is_fixed(table.owner()))
     };
-    if (budget.has_cpu && is_early(op) && by_data && reads.iter().all(is_ready)) || !used.iter().all(is_affordable) {
+    // ONNX's importer samples at float coordinates outside the picture too, where a search is safe and the CPU is not.
+    let is_float = |(id, _): &(NodeId, Read<'c>)| formula.element(*id).is_float();
+    let samples = reads.iter().any(|(_, read)| formula.reads_of(&read.indices).iter().any(is_float));
+    let is_lookup = by_data && !samples && is_early(op) && reads.iter().all(is_ready);
+    if (budget.has_cpu && is_lookup) || !used.iter().all(is_affordable) {
         return if is_early(op) { keep_early(op) } else { Ok(None) };
     }
     let write = |at: usize| {
