@@ -55,6 +55,22 @@ def test_a_network_is_one_command_and_the_host_copies_only_the_callers_tensors(t
     assert program.profile("apart")["commands"] == program.report("apart")["functions"][0]["commands"] == 6
 
 
+@pytest.mark.usefixtures("each_device")
+def test_a_program_that_runs_again_is_not_written_again(tmp_path):
+    launches = compare(tmp_path, perceptron(3), env={"AMDAIE_NO_PACKETS": 1}).launches
+    _, first, _, again, *_ = (launch["change_cycles"] for launch in launches)
+    assert again < first / 2
+
+
+def test_narrow_designs_are_loaded_side_by_side(tmp_path):
+    graph = Graph()
+    x = graph.input("4x4x4x32xf32")
+    for loops, op in [("ijkl->jkl", "addf"), ("jkl->kl", "maximumf"), ("kl->l", "mulf")]:
+        x = graph.generic(loops, f"%r = arith.{op} %sum, %a : f32", x)
+    first, second, _ = compare(tmp_path, graph.source(x), "--iree-amdaie-target-device=npu4").launches
+    assert first["change_cycles"] > 10 * second["change_cycles"]
+
+
 def test_dynamic_extents_are_one_command_without_a_prediction(tmp_path):
     program = compare(tmp_path, perceptron(2, "?"), env=LOST_STATE, extents=(100, 1)).program
     [main] = program.report()["functions"]

@@ -71,7 +71,9 @@ def test_matmul_nbits(
     program.inputs, program.results = [Tensor(list(x.shape), "f32")], [Tensor(list(want.shape), "f32")]
     x.tofile(tmp_path / "in0.bin")
     (got,) = program.run("aie")
-    program.results[0].assert_close(got, want.ravel(), 0.02 if precision == "fast" else None)
+    # One row is not rounded to blocks.
+    tolerance = None if precision == "exact" else 0.005 if rows == 1 else 0.02
+    program.results[0].assert_close(got, want.ravel(), tolerance)
     code_bytes = columns * depth * bits // 8
     assert (tmp_path / "aie.vmfb").stat().st_size < 1.25 * code_bytes + 100_000
     if rows <= 3:

@@ -176,6 +176,21 @@ func.func @main(%x: tensor<3xi32>, %borders: tensor<2xi32>) -> tensor<2xi32> {
     assert program.run("aie")[0].tolist() == expected
 
 
+def test_a_sample_outside_its_picture_is_zero(tmp_path):
+    """As ONNX's GridSample is imported. The CPU would read whatever lies there."""
+    graph = Graph()
+    picture, places = graph.input("24xf32"), graph.input("40xf32")
+    body = f"""%scale = arith.constant 16.0 : f32  %place = arith.mulf %a, %scale : f32
+        %whole = arith.fptosi %place : f32 to i32  %at = arith.index_cast %whole : i32 to index
+        %r = tensor.extract {picture.name}[%at] : {picture.type}"""
+    program = Program(tmp_path, graph.source(graph.elementwise(body, places)))
+    program.compile(NPU4, fallback=True)
+    program.draw_inputs()
+    pixels, at = (tensor.read(tmp_path / f"in{at}.bin") for at, tensor in enumerate(program.inputs))
+    at = (16 * at).astype(int)
+    np.testing.assert_array_equal(program.run("aie")[0], np.where((at >= 0) & (at < 24), pixels[at % 24], 0))
+
+
 def resource():
     graph = Graph()
     bias = graph.op("arith.constant dense_resource<bias> :", [16], "f16")

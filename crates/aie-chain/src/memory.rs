@@ -28,23 +28,30 @@ pub struct Memory {
     temporaries: (Place, usize),
 }
 
+/// The role of each region, from those of its bindings.
+pub fn roles(chain: &Chain, arguments: &Arguments) -> Vec<Role> {
+    let mut roles: Vec<Option<Role>> = vec![None; arguments.bindings.len()];
+    for (index, (start, _)) in arguments.bindings.iter().enumerate() {
+        let own = chain.bindings.get(index).cloned().unwrap_or(Role::Caller);
+        let role = &mut roles[start.region()];
+        *role = Some(match (role.take(), own) {
+            (None, own) => own,
+            (Some(Role::Constant), Role::Constant) => Role::Constant,
+            (Some(Role::State { is_new: a }), Role::State { is_new: b }) => Role::State { is_new: a && b },
+            _ => Role::Caller,
+        });
+    }
+    roles.into_iter().map(|role| role.unwrap_or(Role::Caller)).collect()
+}
+
 impl Memory {
-    pub fn new(chain: &Chain, arguments: &Arguments, tasks: &[Task]) -> Memory {
-        let mut roles: Vec<Option<Role>> = vec![None; arguments.bindings.len()];
+    pub fn new(roles: Vec<Role>, arguments: &Arguments, tasks: &[Task]) -> Memory {
         let mut lengths = vec![0; roles.len()];
-        for (index, &(start, bytes)) in arguments.bindings.iter().enumerate() {
-            let own = chain.bindings.get(index).cloned().unwrap_or(Role::Caller);
-            let role = &mut roles[start.region()];
-            *role = Some(match (role.take(), own) {
-                (None, own) => own,
-                (Some(Role::Constant), Role::Constant) => Role::Constant,
-                (Some(Role::State { is_new: a }), Role::State { is_new: b }) => Role::State { is_new: a && b },
-                _ => Role::Caller,
-            });
+        for &(start, bytes) in &arguments.bindings {
             lengths[start.region()] = lengths[start.region()].max(start.offset() + bytes);
         }
         let mut memory = Memory {
-            roles: roles.into_iter().map(|role| role.unwrap_or(Role::Caller)).collect(),
+            roles,
             mirrors: BTreeMap::new(),
             kept: Vec::new(),
             constants: HashMap::new(),

@@ -12,8 +12,9 @@ use aie_arch::{Channel, Device};
 use aie_image::payload::{Chain, Payload, Role, Staging, Step};
 use rangemap::RangeSet;
 
-use crate::memory::Memory;
+use crate::memory::{Memory, roles};
 use crate::mover::{self, PATTERN_WORDS};
+use crate::steps::overlap;
 use crate::tasks::{Expansion, Operand, Origin, Task};
 use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overrun};
 
@@ -61,10 +62,11 @@ struct Placer {
 }
 
 pub fn place(chain: &Chain, arguments: &Arguments, tasks: &mut [Task]) -> Result<Placed, String> {
-    overrun::allow(&Memory::new(chain, arguments, &[]), tasks);
+    let roles = roles(chain, arguments);
+    overrun::allow(&roles, tasks);
     let mut placer = Placer {
         device: chain.device,
-        memory: Memory::new(chain, arguments, tasks),
+        memory: Memory::new(roles, arguments, tasks),
         used: Bytes::new(),
         written: Bytes::new(),
         present: Bytes::new(),
@@ -141,10 +143,6 @@ fn send(tensor: Tensor, copy: Place, layout: Staging, zeroes_rest: bool) -> Host
 
 fn fetch(tensor: Tensor, copy: Place, layout: Staging) -> HostCopy {
     HostCopy { tensor, copy, layout, returns: true, zeroes_rest: false }
-}
-
-fn overlap(a: &Range<HostAddress>, b: &Range<HostAddress>) -> Option<Range<HostAddress>> {
-    Some(a.start.max(b.start)..a.end.min(b.end)).filter(|common| !common.is_empty())
 }
 
 impl Placer {

@@ -1,6 +1,6 @@
 //! What a call is made of: places in the device's memory, the host's copies, and the array's runs.
 
-use std::ops::Add;
+use std::ops::{Add, Range};
 use std::sync::Arc;
 
 use aie_image::Op;
@@ -38,6 +38,10 @@ impl Add<usize> for HostAddress {
     fn add(self, bytes: usize) -> HostAddress {
         HostAddress(self.0 + bytes)
     }
+}
+
+pub fn overlap<T: Ord + Copy>(a: &Range<T>, b: &Range<T>) -> Option<Range<T>> {
+    Some(a.start.max(b.start)..a.end.min(b.end)).filter(|common| !common.is_empty())
 }
 
 /// Memory that the NPU reaches.

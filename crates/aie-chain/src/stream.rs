@@ -11,6 +11,12 @@ use crate::change::descriptors::{self, MAX_LEAD, Relocation};
 use crate::change::{Changes, Pause, until_idle, until_short};
 use crate::{Array, Command, Place};
 
+/// A run's parts, after one for each earlier run during which its descriptors can be written.
+const WHILE_MEMORY_LOADS: usize = MAX_LEAD;
+const WHILE_CORES_LOAD: usize = MAX_LEAD + 1;
+const QUEUEING: usize = MAX_LEAD + 2;
+const WAITS: usize = MAX_LEAD + 3;
+
 /// What a command finds in its context. The firmware may also have replayed the image just now.
 #[derive(Clone)]
 pub struct Start {
@@ -96,10 +102,10 @@ impl Stream {
             let pause = command.changes.all[index].pause.as_ref();
             let split = |ops: &mut Vec<Op>| {
                 let relocation = command.changes.relocations.get(index);
-                let mut ends = relocation.map_or(vec![0; MAX_LEAD + 2], |own| descriptors_first(ops, own, pause));
-                ends.push(last_waits(ops, !is_last).max(ends[MAX_LEAD + 1]));
+                let mut ends = relocation.map_or(vec![0; QUEUEING], |own| descriptors_first(ops, own, pause));
+                ends.push(last_waits(ops, !is_last).max(ends[WHILE_CORES_LOAD]));
                 if relocation.is_some() {
-                    poll_for_room(&mut ops[..ends[MAX_LEAD + 2]]);
+                    poll_for_room(&mut ops[..ends[QUEUEING]]);
                 }
                 ends
             };
@@ -121,9 +127,10 @@ impl Stream {
         let first = [Some(&self.prologue.1).filter(|_| !is_loaded), change(0, 0)];
         parts.extend(first.into_iter().flatten().map(|part| (part, 0, true)));
         for (index, run) in self.runs.iter().enumerate() {
-            let [queueing, waits] = [2, 3].map(|part| &run.parts[MAX_LEAD + part]);
-            let ahead = |part: usize| Some(&run.parts[MAX_LEAD + part]).filter(|own| own.count > 0);
-            let changing = [change(index, 1), ahead(0), change(index, 2), ahead(1), change(index, 3)];
+            let [queueing, waits] = [QUEUEING, WAITS].map(|part| &run.parts[part]);
+            let ahead =
+                [WHILE_MEMORY_LOADS, WHILE_CORES_LOAD].map(|at| Some(&run.parts[at]).filter(|own| own.count > 0));
+            let changing = [change(index, 1), ahead[0], change(index, 2), ahead[1], change(index, 3)];
             parts.extend(changing.into_iter().flatten().map(|part| (part, index, true)));
             let early = (1..=MAX_LEAD).filter_map(|lead| Some(&self.runs.get(index + lead)?.parts[MAX_LEAD - lead]));
             let working = [queueing].into_iter().chain(change(index + 1, 0)).chain(early.filter(|own| own.count > 0));
@@ -155,15 +162,16 @@ fn descriptors_first(ops: &mut Vec<Op>, relocation: &Relocation, pause: Option<&
         // A channel's tasks keep their order.
         _ = if is_ready(&place) && open.contains(&queue) { started.insert(place) } else { open.remove(&queue) };
     }
-    let phase = |op: &Op| match (descriptors::target(op), task(op)) {
-        (Some(place), _) if relocation.leads.contains_key(&place) => MAX_LEAD - relocation.leads[&place],
-        (Some(place), _) if started.contains(&place) => MAX_LEAD,
-        (_, Some((_, place))) if started.contains(&place) => MAX_LEAD + 1,
-        (Some(place), _) if is_ready(&place) => MAX_LEAD + 2,
-        _ => MAX_LEAD + 3,
+    // The second number puts a head start's tasks first in their part.
+    let part = |op: &Op| match (descriptors::target(op), task(op)) {
+        (Some(place), _) if relocation.leads.contains_key(&place) => (MAX_LEAD - relocation.leads[&place], 0),
+        (Some(place), _) if started.contains(&place) => (WHILE_MEMORY_LOADS, 0),
+        (_, Some((_, place))) if started.contains(&place) => (WHILE_CORES_LOAD, 0),
+        (Some(place), _) if is_ready(&place) => (WHILE_CORES_LOAD, 1),
+        _ => (QUEUEING, 0),
     };
-    ops[..first_wait].sort_by_key(phase);
-    (0..=MAX_LEAD).chain([MAX_LEAD + 2]).map(|last| ops[..first_wait].partition_point(|op| phase(op) <= last)).collect()
+    ops[..first_wait].sort_by_key(part);
+    (0..QUEUEING).map(|last| ops[..first_wait].partition_point(|op| part(op).0 <= last)).collect()
 }
 
 /// Points each patch of a tensor at that tensor's place.

@@ -13,6 +13,7 @@ mod driver;
 mod kernel;
 mod library;
 mod machine;
+pub mod relocate;
 mod target;
 mod transfer;
 mod vector_op;

@@ -1,6 +1,7 @@
 //! Main programs: slots, loops, fills and copies, and what is refused.
 
 use aie_arch::Chip;
+use aie_codegen::relocate::{relink, routines};
 use aie_codegen::{Options, compile, scratch_bytes};
 use aie_ir::body::Body;
 use aie_ir::program::{Access, Compute, Program, Slots, Step};
@@ -31,10 +32,14 @@ fn program(chip: Chip, steps: Vec<Step<Slots, u8>>) -> Program {
 /// The first 16 KiB of memory as 16-bit words, which start as their own indices, after the steps.
 fn run(chip: Chip, steps: Vec<Step<Slots, u8>>) -> Vec<u16> {
     let code = compile(&program(chip, steps), chip, Options::default()).unwrap();
-    let mut core = Harness::new(Isa::of(chip), &code.text);
+    run_text(chip, &code.text)
+}
+
+fn run_text(chip: Chip, text: &[u8]) -> Vec<u16> {
+    let mut core = Harness::new(Isa::of(chip), text);
     core.write(Harness::DATA, &(0..0x2000).flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
-    assert!(matches!(core.run(1_000_000).unwrap(), Stop::Done), "{}", code.assembly);
-    aie_grounding::emitted_program(chip, &code.text, &core.core);
+    assert!(matches!(core.run(1_000_000).unwrap(), Stop::Done), "{}", Isa::of(chip).disassemble(text));
+    aie_grounding::emitted_program(chip, text, &core.core);
     core.read(Harness::DATA, 0x4000).chunks(2).map(|word| u16::from_le_bytes([word[0], word[1]])).collect()
 }
 
@@ -82,6 +87,28 @@ fn equal_computes_share_a_kernel() {
     let steps = vec![fill(&vec![0], 256, 1), fill(&vec![0x1000], 256, 1), fill(&vec![0], 256, 2)];
     let code = compile(&program(Chip::Aie2, steps), Chip::Aie2, Options::default()).unwrap();
     assert_eq!((code.assembly.matches("fill_").count(), code.compute_cycles.len()), (2, 3));
+}
+
+#[test]
+fn routines_run_wherever_they_are_put() {
+    let fills = vec![fill(&vec![0], 4096, 7), fill(&vec![0x3000], 1024, 9)];
+    let steps = vec![Step::Repeat(3, fills)];
+    for chip in CHIPS {
+        let code = compile(&program(chip, steps.clone()), chip, Options::default()).unwrap();
+        let mut text = vec![0; 0x4000];
+        for (start, bytes) in relink(&routines(chip, &code.text).unwrap(), &[0x3000, 0x2010, 0x10]).unwrap() {
+            text[start..][..bytes.len()].copy_from_slice(&bytes);
+        }
+        assert_eq!(run_text(chip, &text), run(chip, steps.clone()));
+    }
+}
+
+#[test]
+fn code_that_computes_an_address_stays_whole() {
+    for chip in CHIPS {
+        let text = Isa::of(chip).assemble(&format!("jl p0\n{}.p2align 4", "nop\n".repeat(5))).unwrap();
+        assert!(routines(chip, &text).is_none());
+    }
 }
 
 #[test]

@@ -14,6 +14,8 @@ use aie_tile::plan::Bottleneck;
 use aie_tile::{Options, Plan};
 use quick_cache::sync::Cache;
 
+use crate::cost::overlapped;
+
 const MAX_QUERIES: i64 = 128;
 const MAX_KEYS: i64 = 256;
 const MAX_STEPS: i64 = 12;
@@ -281,8 +283,7 @@ impl Search<'_> {
             (tasks * task + others / rounds, Bottleneck::InstructionStream),
         ];
         let (_, bottleneck) = busy.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(busy[0]);
-        // With two buffers between them, parts that are about as busy hold one another up.
-        let round = busy.iter().map(|own| own.0.powi(8)).sum::<f64>().powf(0.125);
+        let round = overlapped(&busy.map(|(cycles, _)| cycles));
         let first_loads = shim((apart + total(&private)).max(total(&shared) - apart));
         let first_dram = streams * in_dram(&shared) + columns * in_dram(&private);
         let first_tasks = streams * (usize::from(!is_beside) + first_channel) as f64 + columns * private.len() as f64;

@@ -21,6 +21,7 @@ const VECTOR_BITS: i64 = 512;
 const MIN_LANES: i64 = 16;
 /// A loop of fewer vectors than this takes narrower ones, rather than compute a part of one in vain.
 const FEW_VECTORS: i64 = 8;
+const THIN_PRODUCT: i64 = 16;
 /// Keeps the cost model finite, so that the trial reaches the code generator and gets its reason.
 const UNSUPPORTED_BODY_CYCLES: f64 = 1e5;
 
@@ -206,6 +207,16 @@ impl Layout {
 
     pub fn loops(&self) -> std::ops::Range<usize> {
         0..self.extents.len()
+    }
+
+    /// The points of a contraction's result along each of its factors.
+    pub fn own_points(&self) -> [i64; 2] {
+        [0, 1].map(|side| self.roles[side].iter().map(|&at| self.extents[at]).fold(1, i64::saturating_mul))
+    }
+
+    /// Whether it is a product with a handful of rows, whose time is that of the other factor's way from DRAM.
+    pub fn is_thin(&self) -> bool {
+        self.multiplier.is_some() && self.own_points().iter().any(|&points| points < THIN_PRODUCT)
     }
 
     pub fn has_open_end(&self) -> bool {

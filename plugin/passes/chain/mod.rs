@@ -10,7 +10,7 @@ mod visits;
 
 use std::collections::HashMap;
 
-use aie_compile::chain::{Forecast, Formed, Former, Item, Operation};
+use aie_compile::chain::{Forecast, Formed, Former, Item, Operation, keep_resident};
 use aie_image::payload::{Library, Link};
 use executables::Executables;
 use read::{EXECUTE, Execute};
@@ -42,6 +42,10 @@ pub fn chain(program: Op, joins: bool) -> Result<()> {
         buffers.push(own.map(|op| Execute::read(op, &executables)).collect::<Result<Vec<_>>>()?);
     }
     let keeps_state = resources::state_can_stay(program, &functions, buffers.iter().flatten());
+    if joins {
+        let called = functions.iter().zip(&buffers).filter(|(function, _)| function.name() != INITIALIZER);
+        executables.payloads = keep_resident(&executables.payloads, called.flat_map(|(_, executes)| runs(executes)));
+    }
 
     let mut library = Library { payloads: executables.payloads.clone(), chains: Vec::new() };
     let former =
@@ -93,11 +97,16 @@ pub fn chain(program: Op, joins: bool) -> Result<()> {
     json::set_text(program, report::ATTRIBUTE, &whole)
 }
 
-fn has_only_design(library: &Library, executes: &[Execute]) -> bool {
-    let mut designs = executes.iter().flat_map(|own| &own.buffer.operations).filter_map(|operation| match operation {
-        Operation::Link(Link::Dispatch { payload, .. }) => Some(&library.payloads[*payload as usize]),
+/// The payload of each dispatch on the NPU.
+fn runs(executes: &[Execute]) -> impl Iterator<Item = usize> {
+    executes.iter().flat_map(|own| &own.buffer.operations).filter_map(|operation| match operation {
+        Operation::Link(Link::Dispatch { payload, .. }) => Some(*payload as usize),
         _ => None,
-    });
+    })
+}
+
+fn has_only_design(library: &Library, executes: &[Execute]) -> bool {
+    let mut designs = runs(executes).map(|at| &library.payloads[at]);
     designs.next().is_some_and(|first| designs.all(|other| other.has_design_of(first)))
 }
 

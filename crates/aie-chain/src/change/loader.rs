@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use aie_arch::{
-    Channel, Descriptor, DescriptorId, Direction, Iteration, Limits, Register, Task, Tile, TileKind, Words,
-};
+use aie_arch::{Descriptor, DescriptorId, Direction, Iteration, Limits, Register, Task, Tile, TileKind, Words};
 use aie_image::payload::{Block, Payload, ShimChannel, shim_descriptor};
 use aie_image::{Op, Patch, Write};
 
@@ -18,8 +16,8 @@ use super::issue::{Change, Pause, issue_cycles, until_idle};
 use super::overlay::{Overlay, word};
 use super::packets::{Batch, COLUMN_IS_READY, Column, MEMORY_TILE_IS_READY, SENTINEL};
 
+#[derive(Default)]
 pub struct Loader {
-    overlay: Overlay,
     /// Every batch so far, and the position of each distinct one's first word.
     words: Vec<u32>,
     positions: HashMap<Batch, usize>,
@@ -59,30 +57,46 @@ fn shim_routes(design: Option<&Payload>, shim: Tile) -> BTreeMap<u32, u32> {
         .collect()
 }
 
-impl Loader {
-    pub fn new(overlay: Overlay) -> Loader {
-        Loader { overlay, words: Vec::new(), positions: HashMap::new(), columns: BTreeSet::new() }
-    }
+/// Joins the shim's channel to the packets' lane alone, and afterwards to what `new` has. Gives those registers.
+fn lend_channel(overlay: Overlay, shim: Tile, old: Option<&Payload>, new: &Payload, phases: &mut Phases) -> Vec<u32> {
+    let (old, new) = (shim_routes(old, shim), shim_routes(Some(new), shim));
+    let value = |routes: &BTreeMap<u32, u32>, address: u32| routes.get(&address).copied().unwrap_or(0);
+    let [(mux, bits), slave, (lane, from_channel)] = overlay.shim_settings(shim);
+    let is_fed = |&(&address, &value): &(&u32, &u32)| {
+        value == from_channel && address != lane && matches!(register_at(address), Some(Register::Master(_)))
+    };
+    let fed = BTreeSet::from_iter(old.iter().chain(&new).filter(is_fed).map(|(&address, _)| address));
+    // An output that passes to the other channel must be ready for its head start.
+    let meanwhile = |address: u32| Some(value(&new, address)).filter(|&own| own != from_channel).unwrap_or(0);
+    let mut lent: Vec<(u32, u32)> = fed.into_iter().map(|address| (address, meanwhile(address))).collect();
+    lent.extend([(mux, value(&new, mux) | bits), slave, (lane, from_channel)]);
+    let write = |address, value| Op::from(Write::Word { address, value });
+    let to_change = lent.iter().filter(|&&(address, own)| own != value(&old, address));
+    phases.before.extend(to_change.map(|&(address, own)| write(address, own)));
+    let to_restore = lent.iter().rev().filter(|&&(address, own)| own != value(&new, address));
+    phases.after.extend(to_restore.map(|&(address, _)| write(address, value(&new, address))));
+    lent.into_iter().map(|(address, _)| address).collect()
+}
 
+impl Loader {
     /// The packets' words, and the writes that set their routes up and take them down, unless there are none.
-    pub fn finish(self) -> Option<(Vec<u32>, [Vec<Op>; 2])> {
-        let routes: Vec<Block> = self.columns.iter().flat_map(|&column| self.overlay.routes(column)).collect();
+    pub fn finish(self, overlay: Overlay) -> Option<(Vec<u32>, [Vec<Op>; 2])> {
+        let routes: Vec<Block> = self.columns.iter().flat_map(|&column| overlay.routes(column)).collect();
         let zeros = routes.iter().map(|block| Block { address: block.address, words: vec![0; block.words.len()] });
         let take_down = ops(zeros).collect();
         (!routes.is_empty()).then(|| (self.words, [ops(routes).collect(), take_down]))
     }
 
-    /// The change by packets, sent on `channel`, if it takes fewer than `limit` cycles.
+    /// The change by packets, if it takes fewer than `limit` cycles.
     pub fn load(
         &mut self,
-        channel: Channel,
+        overlay: Overlay,
         delta: &Delta,
         design: &Payload,
         neighbours: &Neighbours,
         limit: u64,
     ) -> Option<Change> {
-        self.overlay = self.overlay.on(channel);
-        let device = self.overlay.device;
+        let Overlay { device, channel, .. } = overlay;
         let (mut phases, mut columns) = (Phases::default(), BTreeMap::<u8, Column>::new());
         (!delta.settings.is_empty() || !delta.start.is_empty()).then_some(())?;
         // Columns are not in step, so the instruction stream holds a crossing channel in reset before any lock changes.
@@ -119,12 +133,18 @@ impl Loader {
         for (&column, own) in &columns {
             let shim = Tile::shim(column);
             let is_filled = is_filled(column);
-            let (batches, late_words) = own.batches(device.chip(), self.overlay.top(column), is_filled);
+            let (batches, late_words) = own.batches(device.chip(), overlay.top(column), is_filled);
             for_cores = for_cores.max(late_words);
             longest = longest.max(batches.iter().map(|batch| batch.words.len()).sum());
-            lent.extend(self.lend_channel(shim, delta.replaced.get(&column).map(AsRef::as_ref), design, &mut phases));
-            self.send(shim, batches, neighbours, &mut phases);
-            let address = word(self.overlay.top(column), SENTINEL, 0).address;
+            lent.extend(lend_channel(
+                overlay,
+                shim,
+                delta.replaced.get(&column).map(AsRef::as_ref),
+                design,
+                &mut phases,
+            ));
+            self.send(overlay, shim, batches, neighbours, &mut phases);
+            let address = word(overlay.top(column), SENTINEL, 0).address;
             let clear = Write::Word { address, value: 0 }.into();
             if neighbours.before.is_some() { &mut phases.early } else { &mut phases.before }.push(clear);
             let wait = |bit: u32| Op::Poll { address, value: bit, mask: bit };
@@ -143,7 +163,7 @@ impl Loader {
         phases.after.extend(ops(late_starts));
 
         let change =
-            phases.into_change(self.overlay, [longest, for_cores], neighbours.before.map_or(0, |(cycles, _)| cycles));
+            phases.into_change(overlay, [longest, for_cores], neighbours.before.map_or(0, |(cycles, _)| cycles));
         if change.cycles >= limit {
             self.words.truncate(known_words);
             self.positions.retain(|_, position| *position < known_words);
@@ -153,29 +173,15 @@ impl Loader {
         Some(change)
     }
 
-    /// Joins the shim's channel to the packets' lane alone, and afterwards to what `new` has. Gives those registers.
-    fn lend_channel(&self, shim: Tile, old: Option<&Payload>, new: &Payload, phases: &mut Phases) -> Vec<u32> {
-        let (old, new) = (shim_routes(old, shim), shim_routes(Some(new), shim));
-        let value = |routes: &BTreeMap<u32, u32>, address: u32| routes.get(&address).copied().unwrap_or(0);
-        let [(mux, bits), slave, (lane, from_channel)] = self.overlay.shim_settings(shim);
-        let is_fed = |&(&address, &value): &(&u32, &u32)| {
-            value == from_channel && address != lane && matches!(register_at(address), Some(Register::Master(_)))
-        };
-        let fed = BTreeSet::from_iter(old.iter().chain(&new).filter(is_fed).map(|(&address, _)| address));
-        // An output that passes to the other channel must be ready for its head start.
-        let meanwhile = |address: u32| Some(value(&new, address)).filter(|&own| own != from_channel).unwrap_or(0);
-        let mut lent: Vec<(u32, u32)> = fed.into_iter().map(|address| (address, meanwhile(address))).collect();
-        lent.extend([(mux, value(&new, mux) | bits), slave, (lane, from_channel)]);
-        let write = |address, value| Op::from(Write::Word { address, value });
-        let to_change = lent.iter().filter(|&&(address, own)| own != value(&old, address));
-        phases.before.extend(to_change.map(|&(address, own)| write(address, own)));
-        let to_restore = lent.iter().rev().filter(|&&(address, own)| own != value(&new, address));
-        phases.after.extend(to_restore.map(|&(address, _)| write(address, value(&new, address))));
-        lent.into_iter().map(|(address, _)| address).collect()
-    }
-
     /// Queues `batches`, in rounds if the shim has too few descriptors for all.
-    fn send(&mut self, shim: Tile, batches: Vec<Batch>, neighbours: &Neighbours, phases: &mut Phases) {
+    fn send(
+        &mut self,
+        overlay: Overlay,
+        shim: Tile,
+        batches: Vec<Batch>,
+        neighbours: &Neighbours,
+        phases: &mut Phases,
+    ) {
         let at = |id: u8, index: u8| word(shim, Register::Descriptor(DescriptorId(id), index), 0).address;
         let is_busy = |id: u8| neighbours.before.is_none_or(|(_, busy)| busy.contains(&at(id, 0)));
         let mut ids = Vec::from_iter(0..TileKind::Shim.limits().descriptors);
@@ -187,7 +193,7 @@ impl Loader {
                 (round, tasks, used) = (round + 1, 0, 0);
             }
             phases.rounds.resize_with(phases.rounds.len().max(round + 1), Vec::new);
-            phases.rounds[round].extend((round > 0 && tasks == 0).then(|| until_idle(shim, self.overlay.channel)));
+            phases.rounds[round].extend((round > 0 && tasks == 0).then(|| until_idle(shim, overlay.channel)));
             let Batch { transfer_words, descriptors, .. } = batch;
             let runs = (batch.words.len() / transfer_words / descriptors) as u32;
             let position = *self.positions.entry(batch).or_insert_with_key(|batch| {
@@ -199,7 +205,7 @@ impl Loader {
                 let descriptor = Descriptor {
                     iteration: Iteration { step: Words((descriptors * transfer_words) as u32), wrap: runs, current: 0 },
                     next: own.get(index + 1).map(|&next| DescriptorId(next)),
-                    ..shim_descriptor(self.overlay.device.chip(), Descriptor::linear(0, Words(transfer_words as u32)))
+                    ..shim_descriptor(overlay.device.chip(), Descriptor::linear(0, Words(transfer_words as u32)))
                 };
                 let words = descriptor.encode(TileKind::Shim).expect("a batch is within a descriptor's limits");
                 let offset = 4 * (position + index * transfer_words) as u64;
@@ -210,7 +216,7 @@ impl Loader {
             let task = Task { first: DescriptorId(own[0]), runs, issue_token: false }.encode();
             phases.rounds[round].extend(ops([word(
                 shim,
-                Register::ChannelQueue(self.overlay.channel),
+                Register::ChannelQueue(overlay.channel),
                 task.expect("so is its task"),
             )]));
             (tasks, used) = (tasks + 1, used + descriptors);

@@ -79,7 +79,7 @@ impl Changes {
         let known: Vec<_> = runs.iter().map(|run| (run.design.clone(), descriptors::in_use(run))).collect();
         let (mut array, mut shims) = (Array::default(), Shims::new(machine));
         let (mut all, mut relocations, mut saved) = (Vec::new(), Vec::new(), 0);
-        let (mut loader, mut joined) = (overlay.map(Loader::new), HashMap::new());
+        let (mut loader, mut joined) = (Loader::default(), HashMap::new());
         let parts = |run: &Run| parted.and_then(|parted| parted.get(&Arc::as_ptr(&run.design)));
         let designs = Vec::from_iter(runs.iter().map(|run| parts(run).map_or(&run.design, |(design, _)| design)));
         let alone = |design: &Arc<Payload>| Seat { shift: Shift::default(), whole: design.clone() };
@@ -104,10 +104,7 @@ impl Changes {
             let delta = array.delta(design);
             let written = delta.writes();
             let cycles = issue_cycles(machine, &written);
-            let loaded = loader
-                .as_mut()
-                .zip(lane)
-                .and_then(|(own, lane)| own.load(lane.channel, &delta, design, &neighbours, cycles));
+            let loaded = lane.and_then(|lane| loader.load(lane, &delta, design, &neighbours, cycles));
             saved += loaded.as_ref().map_or(0, |own| cycles as i64 - own.cycles as i64);
             let mut change = loaded.unwrap_or(Change { ops: written.into(), early: 0, pause: None, cycles });
             if let Some((preloaded, mut relocation)) = preloaded.as_ref().zip(relocation) {
@@ -117,7 +114,7 @@ impl Changes {
             all.push(change);
         }
         let mut packets = None;
-        if let Some((words, [set_up, take_down])) = loader.and_then(Loader::finish) {
+        if let Some((words, [set_up, take_down])) = overlay.and_then(|overlay| loader.finish(overlay)) {
             for (change, before, after) in [(0, &set_up[..], &[][..]), (runs.len(), &[], &take_down[..])] {
                 let cycles = issue_cycles(machine, before) + issue_cycles(machine, after);
                 let change = &mut all[change];

@@ -77,11 +77,7 @@ impl Overlay {
     pub fn before(self, run: &Run) -> Overlay {
         let channels = [self.channel.index, 1 - self.channel.index].map(Channel::mm2s);
         let least = channels.into_iter().min_by_key(|own| run.sent_bytes[usize::from(own.index)]);
-        self.on(least.unwrap_or(self.channel))
-    }
-
-    pub fn on(self, channel: Channel) -> Overlay {
-        Overlay { channel, ..self }
+        Overlay { channel: least.unwrap_or(self.channel), ..self }
     }
 
     /// The output of a shim or another tile that leads up the column.

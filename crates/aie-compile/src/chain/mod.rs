@@ -3,6 +3,7 @@
 mod footprint;
 mod order;
 mod predict;
+mod resident;
 mod roles;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use aie_arch::Device;
 use aie_image::payload::{Address, Chain, Expr, Link, Payload};
 pub use predict::{Forecast, scaled_cycles};
+pub use resident::keep_resident;
 
 /// What the program does with a buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]

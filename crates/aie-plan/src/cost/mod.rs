@@ -42,6 +42,11 @@ pub struct Cost<'a> {
     traffic: &'a [Traffic],
 }
 
+/// The time of resources that work at once, given each one's. Those that are nearly as busy hold one another up.
+pub fn overlapped(cycles: &[f64]) -> f64 {
+    cycles.iter().map(|own| own.powi(8)).sum::<f64>().powf(0.125)
+}
+
 /// What the search adds to a plan's cycles: for the bytes that the host must stage, and for loading the design.
 pub fn overhead(geometry: Geometry, options: &Options) -> f64 {
     let Geometry { layout, plan } = geometry;
@@ -109,9 +114,7 @@ impl<'a> Cost<'a> {
         let exposed: f64 = self.traffic.iter().map(|own| waited(own) * own.dram.max(own.shim * 0.75)).sum();
         let hidden_dram: f64 = self.traffic.iter().map(|own| (own.moves - waited(own)) * own.dram).sum();
         let [(_, cores), _, (_, shim), (_, instructions)] = self.loads();
-        // Two resources that are both nearly full hold each other up.
-        let overlapped = (cores.powi(8) + hidden_dram.powi(8)).powf(0.125);
-        (exposed + overlapped).max(shim).max(instructions) + self.core.feed() + self.core.drain
+        (exposed + overlapped(&[cores, hidden_dram])).max(shim).max(instructions) + self.core.feed() + self.core.drain
     }
 
     /// Whether the shims take most of `cycles` over a factor that crosses the columns, which few of them fetch.

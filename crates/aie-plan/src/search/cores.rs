@@ -6,14 +6,12 @@ use aie_ir::{Error, does_not_fit};
 use super::grids::spreads;
 use crate::cost::cores::fits_core;
 use aie_tile::geometry::Geometry;
-use aie_tile::graph::LoopSet;
 use aie_tile::layout::{Layout, Operand, ceil_div, round_up};
 use aie_tile::plan::{Bottleneck, Buffering, Plan};
 use aie_tile::{Options, TilePipeline};
 
 const MAX_PRODUCT_TILE: i64 = 512;
 const SHORT_LOOP: i64 = 64;
-const FEW_ROWS: i64 = 8;
 const MAX_VECTOR_TILE: i64 = 8192;
 const SMALL_TILE: i64 = 512;
 /// The rows of a wide picture that a tile may take, so that its windows share most of theirs.
@@ -125,12 +123,9 @@ fn add_largest(layout: &Layout, plan: &mut Plan, index: usize, sizes: &[i64], op
     }
 }
 
-/// Whether it is a product of a few rows with quantized weights, whose time is that of their way from DRAM.
+/// Whether it is a thin product with quantized weights.
 pub fn streams_codes(layout: &Layout) -> bool {
-    let is_thin = |loops: &LoopSet| loops.iter().map(|&at| layout.extents[at]).fold(1, i64::saturating_mul) <= FEW_ROWS;
-    layout.operands.iter().any(|own| layout.is_table(own))
-        && layout.roles[..2].iter().any(is_thin)
-        && !layout.has_open_end()
+    layout.is_thin() && layout.operands.iter().any(|own| layout.is_table(own)) && !layout.has_open_end()
 }
 
 /// A short vector loop makes a small tile, so another loop of its role joins it: an image's rows, a window's,

@@ -2,12 +2,10 @@
 
 use crate::cost::{rates::shim_cycles, switch};
 use aie_tile::Options;
-use aie_tile::graph::LoopSet;
 use aie_tile::layout::{Layout, Operand, ceil_div};
 use aie_tile::plan::Spread;
 use aie_tile::work::{Class, Operation};
 
-const THIN_PRODUCT: i64 = 16;
 const NARROW_PRODUCT: i64 = 64;
 /// The elements that DRAM gives at nearly its full rate, even if they are bytes.
 const LONG_RUN: i64 = 256;
@@ -19,13 +17,11 @@ const GUESSED_SHARE: f64 = 0.8;
 /// The choices of a loop for the rows and one for the columns that are worth tiling.
 pub fn spreads(layout: &Layout, options: &Options) -> Vec<(Spread, Spread)> {
     let whole = [options.device.rows(), options.device.columns()].map(i64::from);
-    // A product with a handful of rows is bound by DRAM, and fewer cores with wider tiles give that longer runs.
-    let points = |loops: &LoopSet| loops.iter().map(|&index| layout.extents[index]).product::<i64>();
-    let is_thin = |loops: &LoopSet| points(loops) < THIN_PRODUCT;
-    let grids = match layout.multiplier.is_some() && layout.roles[..2].iter().any(is_thin) {
+    // In a thin product, fewer cores with wider tiles give the DRAM longer runs.
+    let grids = match layout.is_thin() {
         _ if options.switches => cheapest_grids(layout, options, whole),
         // A pair of columns can fetch a narrow factor's whole rows.
-        true if layout.roles[..2].iter().all(|loops| points(loops) <= NARROW_PRODUCT) => {
+        true if layout.own_points().iter().all(|&points| points <= NARROW_PRODUCT) => {
             halvings(whole[0]).flat_map(|rows| halvings(whole[1]).map(move |columns| [rows, columns])).collect()
         }
         is_thin if is_thin || sums_short_rows(layout, whole) => {
