@@ -191,6 +191,19 @@ def test_a_sample_outside_its_picture_is_zero(tmp_path):
     np.testing.assert_array_equal(program.run("aie")[0], np.where((at >= 0) & (at < 24), pixels[at % 24], 0))
 
 
+def test_a_lookup_in_a_strided_slice_compiles(tmp_path):
+    """llvm-cpu cannot compile it."""
+    graph = Graph()
+    table, ids = graph.input("47xf32"), graph.input("40xi32")
+    evens = graph.op(f"tensor.extract_slice {table.name}[0] [24] [2] : {table.type} to", [24], "f32")
+    body = f"%at = arith.index_cast %a : i32 to index  %r = tensor.extract {evens.name}[%at] : {evens.type}"
+    program = Program(tmp_path, graph.source(graph.elementwise(body, ids, element="f32")))
+    program.compile(NPU4, fallback=True)
+    program.draw_inputs(bounds={1: (0, 24)})
+    table, ids = (tensor.read(tmp_path / f"in{at}.bin") for at, tensor in enumerate(program.inputs))
+    np.testing.assert_array_equal(program.run("aie")[0], table[2 * ids])
+
+
 def resource():
     graph = Graph()
     bias = graph.op("arith.constant dense_resource<bias> :", [16], "f16")

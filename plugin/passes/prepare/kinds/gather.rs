@@ -12,7 +12,7 @@ use super::sources::{MOVES, is_early, is_fixed, is_given};
 use super::{Budget, or_leave};
 use crate::error::Result;
 use crate::ir::body::read_generic;
-use crate::mlir::{DYNAMIC, Op, Value};
+use crate::mlir::{Attr, DYNAMIC, Op, Value};
 use crate::passes::prepare::formula::site::{Site, Size, Span};
 use crate::passes::prepare::formula::{Formula, Read, Role, Statement, is_map, is_plain};
 
@@ -58,7 +58,8 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
     // A table that the NPU computes would make the lookup wait for it.
     let is_ready = |(id, read): &(NodeId, Read<'c>)| {
         let table = formula.origins(*id).last().and_then(|origin| formula.as_read(origin)).map(|origin| origin.source);
-        formula.is_walk(read) || table.is_some_and(|table| is_given(table) || is_fixed(table.owner()))
+        let is_ready = table.is_some_and(|table| is_given(table) || is_fixed(table.owner()));
+        formula.is_walk(read) || (is_ready && !is_strided(read.source))
     };
     // ONNX's importer samples at float coordinates outside the picture too, where a search is safe and the CPU is not.
     let is_float = |(id, _): &(NodeId, Read<'c>)| formula.element(*id).is_float();
@@ -104,6 +105,12 @@ fn sliced(formula: &Formula<'_>, term: NodeId) -> Result<Option<NodeId>> {
         (spans[dim], read.indices[dim]) = (Span { offset, ..Span::new(0, Size::Fixed(1)) }, zero);
     }
     Ok(Some(formula.add_read(Read { source: formula.site.slice(read.source, &spans)?, ..read })))
+}
+
+/// llvm-cpu cannot compile a lookup in such a slice.
+fn is_strided(tensor: Value) -> bool {
+    let steps = tensor.owner().attr("static_strides").and_then(Attr::integers);
+    steps.is_some_and(|steps| steps.iter().any(|&step| step != 1))
 }
 
 fn has_extract(op: Op) -> bool {
