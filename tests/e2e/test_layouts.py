@@ -196,3 +196,18 @@ def test_dynamic_extents_get_tiles_that_a_short_run_fills(tmp_path):
     for loop in (1, 2):
         sharers = math.prod(plan[side]["count"] for side in ("rows", "columns") if plan[side]["along"] == loop)
         assert plan["core_tile"][loop] * plan["tiles_per_block"][loop] * sharers <= 128
+
+
+@pytest.mark.usefixtures("each_device")
+def test_a_window_that_fills_no_multiply_is_read_once_and_masked(tmp_path):
+    """A row of the window has 12 terms, and the 4 after it are the next pixel's, which may be infinite."""
+    graph = Network()
+    image, filters = graph.input("1x3x40x70xbf16"), graph.input("8x3x3x3xbf16")
+    program = compare(tmp_path, graph.source(graph.slide("conv_2d_nchw_fchw", image, filters, [8]))).program
+    pixels = np.fromfile(tmp_path / "in0.bin", "u2")
+    pixels[20 * 70 + 30] = 0x7F80
+    pixels.tofile(tmp_path / "in0.bin")
+    [got], [want] = program.run("aie"), program.run("cpu")
+    program.results[0].assert_close(got, want)
+    assert np.isinf(got).sum() == 8 * 9
+    assert program.profile()["launches"][-1]["dram_bytes"] < got.nbytes + 6 * pixels.nbytes

@@ -124,7 +124,7 @@ pub fn copy(device: Device, tensor: Place, copy: Place, layout: &Staging, return
         let piece = |(start, words)| [Pattern::linear(start, words), Pattern::linear(start, words)];
         cut(run_words, share as i64).map(piece).collect()
     } else {
-        strided_pieces(layout)?
+        strided_pieces(layout, columns_for(device, layout.moved_bytes() as i64 / WORD_BYTES))?
     };
     let (mut places, mut pieces) = ([tensor, copy], pieces);
     if returns {
@@ -134,7 +134,8 @@ pub fn copy(device: Device, tensor: Place, copy: Place, layout: &Staging, return
     run(device, places, &pieces)
 }
 
-fn strided_pieces(layout: &Staging) -> Option<Vec<Piece>> {
+/// There are at least enough for each of `columns` to have one, if the outermost dimension can be cut.
+fn strided_pieces(layout: &Staging, columns: i64) -> Option<Vec<Piece>> {
     let pattern = |offset: i64, spans: &[Span]| {
         let run = Span { size: layout.run_bytes as i64, stride: 1 };
         Pattern::of_elements(offset, &[spans, &[run]].concat(), 1)
@@ -143,8 +144,17 @@ fn strided_pieces(layout: &Staging) -> Option<Vec<Piece>> {
     let (source, copy) = (&layout.source, &layout.copy);
     let outer = (0..=source.len()).find(|&outer| is_one_task(&source[outer..]) && is_one_task(&copy[outer..]))?;
     (volume(&source[..outer]) <= MAX_PIECES).then_some(())?;
+    let share = |(start, size): (i64, i64)| {
+        let part = |spans: &[Span]| {
+            let own = pattern(start * spans[0].stride, &[&[Span { size, ..spans[0] }], &spans[1..]].concat());
+            own.filter(|own| task_count(own) == 1)
+        };
+        Some([part(source)?, part(copy)?])
+    };
+    let shares = || cut(source[0].size, (source[0].size + columns - 1) / columns).map(share).collect();
     let starts = offsets(&source[..outer]).zip(offsets(&copy[..outer]));
-    starts.map(|(from, to)| Some([pattern(from, &source[outer..])?, pattern(to, &copy[outer..])?])).collect()
+    let whole = starts.map(|(from, to)| Some([pattern(from, &source[outer..])?, pattern(to, &copy[outer..])?]));
+    (outer == 0).then(shares).flatten().or_else(|| whole.collect())
 }
 
 /// Repeats the [`PATTERN_WORDS`] at `pattern` over `target`, unless that takes parts of words.

@@ -7,6 +7,7 @@ use aie_arch::TileKind;
 use aie_ir::nest::Channel;
 
 use crate::geometry::{Geometry, Holding};
+use crate::graph::Role;
 use crate::layout::Operand;
 use crate::work::Class;
 
@@ -24,12 +25,19 @@ impl<'a> Geometry<'a> {
             .into_iter()
             .find_map(|(own, other)| (count(own) == 1 && count(other) > 1).then_some(own))
             .filter(|_| self.layout.multiplier.is_some());
+        // A channel with several operands serves its slices in turn, so a mask joins the factor that has fewer.
+        let slices = |class: Class| streamed().filter(|own| own.class == class).map(|own| self.slices(own).0).max();
+        let joins = |operand: &Operand, lone: Class| {
+            let is_constant = matches!(self.layout.value(operand).role, Role::Constant(_));
+            let is_mask = is_constant && operand.axes.iter().all(|&index| !self.layout.parallel[index]);
+            lone == operand.class || (is_mask && slices(lone) < slices(operand.class))
+        };
         let channel = |operand: &Operand| {
             let index = match streamed().position(|own| own.value == operand.value) {
                 None if operand.class == Class::Output => 0,
                 None => inputs.saturating_sub(1),
                 Some(_) if has_crossing => usize::from(!crosses(operand)),
-                Some(position) => lone.map_or(position % 2, |lone| usize::from(lone == operand.class)),
+                Some(position) => lone.map_or(position % 2, |lone| usize::from(joins(operand, lone))),
             };
             let (index, multiplexed) = (index as u8, matches!(operand.class, Class::Side(_)));
             Channel { index, shim: index ^ u8::from(self.apart(operand).is_some()), multiplexed, packets: false }

@@ -70,9 +70,14 @@ impl<'a> Geometry<'a> {
     /// The dimensions of an operand whose overlapping windows the memory tiles keep only once.
     pub fn windows(self, operand: &'a Operand) -> Option<&'a [Dimension]> {
         let windows = operand.windows.as_deref().filter(|_| self.buffering(operand).windowed || operand.boxed)?;
-        // Beyond its extent, a loop of a window would meet its neighbour's elements in place of zeros.
+        // Beyond its extent a loop meets its neighbour's elements, which only a product masks.
+        let Geometry { layout, .. } = self;
+        let is_masked =
+            |index| layout.multiplier.is_some() && layout.work.graph.is_window(layout.value(operand), index);
         let mut merged = windows.iter().filter(|own| own.loops.len() > 1).flat_map(|own| &own.loops);
-        merged.all(|&(index, _)| self.layout.parallel[index] || !self.is_padded(index)).then_some(windows)
+        merged
+            .all(|&(index, _)| layout.parallel[index] || !self.is_padded(index) || is_masked(index))
+            .then_some(windows)
     }
 
     /// The same, if the cores too keep them only once.

@@ -227,7 +227,8 @@ impl Work {
             let vanishes = match &self.graph.terms.node(id).source {
                 Source::Argument(value) => {
                     let value = &self.graph.values[*value];
-                    value.has(index) && matches!(value.role, Role::Input { .. } | Role::Constant(_))
+                    let is_padded = value.has(index) && !self.graph.is_window(value, index);
+                    is_padded && matches!(value.role, Role::Input { .. } | Role::Constant(_))
                 }
                 Source::Apply(Op::Plain(MulI), operands) => operands.iter().any(|operand| zero[operand]),
                 Source::Apply(

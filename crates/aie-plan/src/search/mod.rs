@@ -157,6 +157,11 @@ impl<'a> Search<'a> {
             Err(Shortage { error, .. }) => return Err(error),
         };
         let traffic = Traffic::of(&schedule, &analysis.graph.extents);
+        let masked = analysis.layout(&plan.vector_loops, geometry.padded_reductions())?;
+        let core = match masked.operands.len() > layout.operands.len() {
+            true => CoreCost::new(Geometry { layout: &masked, plan }, analysis.options.device.chip(), false),
+            false => core,
+        };
         let cost = Cost::new(geometry, &analysis.options, core, &traffic);
         let rank = cost.rank(cost.rough_cycles());
         Ok(Some(Candidate { rank, plan: plan.clone(), layout: layout.clone(), core, traffic }))

@@ -142,6 +142,15 @@ impl Graph {
         self.results().all(|value| self.values[value].has(index))
     }
 
+    /// Whether a loop runs along a window of a value, so that its neighbours' elements lie beyond its end.
+    pub fn is_window(&self, value: &Value, index: usize) -> bool {
+        let stride = |at: usize| value.strides.get(&at)?.constant().filter(|&stride| stride > 0);
+        let Some((own, extent)) = stride(index).zip(self.extents[index].constant()) else { return false };
+        let moves = |&&at: &&usize| self.is_parallel(at) && self.extents[at].constant() != Some(1);
+        let mut others = value.strides.keys().filter(moves).filter_map(|&at| stride(at));
+        others.any(|other| (own..own.saturating_mul(extent)).contains(&other))
+    }
+
     /// Whether the loop is a reduced one whose extent is known only at launch.
     pub fn is_open_ended(&self, index: usize) -> bool {
         self.extents[index].constant().is_none() && !self.is_parallel(index)
