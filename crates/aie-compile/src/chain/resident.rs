@@ -158,12 +158,12 @@ mod tests {
     #[test]
     fn routines_that_do_not_all_fit_share_as_few_lines_as_they_can() {
         let mut memory = Memory::new();
-        let places = [400, 400, 200, 100, 100].into_iter().enumerate().map(|(turn, count)| {
+        let places = [400, 400, 200, 100, 50].into_iter().enumerate().map(|(turn, count)| {
             let times = Vec::from_iter((0..10).map(|layer| 5 * layer + turn));
             let lines = memory.cheapest(count, &times, &[]).unwrap();
             memory.add_copy(lines.clone(), &times);
             lines
         });
-        assert_eq!(Vec::from_iter(places), [1..401, 401..801, 801..1001, 924..1024, 924..1024]);
+        assert_eq!(Vec::from_iter(places), [1..401, 401..801, 801..1001, 924..1024, 924..974]);
     }
 }
