@@ -44,11 +44,14 @@ pub fn before_pass(session: &Session, pass: &str, program: Op) -> Result<()> {
     Ok(())
 }
 
-/// IREE splits a reduction to give a GPU more workgroups. The planner takes a whole one in steps, so the hint goes.
 pub fn before_nested_pass(pass: &[u8], function: Op) {
-    if pass == b"iree-dispatch-creation-form-split-reduction-dispatches"
-        && function.ancestors().last().is_some_and(target::has_backend)
-    {
-        function.walk().into_iter().for_each(|op| op.remove_attr("iree_linalg_ext.split_reduction"));
+    let is_ours = || function.ancestors().last().is_some_and(target::has_backend);
+    match pass {
+        // IREE splits a reduction to give a GPU more workgroups. The planner takes a whole one in steps.
+        b"iree-dispatch-creation-form-split-reduction-dispatches" if is_ours() => {
+            function.walk().into_iter().for_each(|op| op.remove_attr("iree_linalg_ext.split_reduction"));
+        }
+        b"iree-stream-schedule-concurrency" if is_ours() => passes::keep_order(function),
+        _ => {}
     }
 }

@@ -3,6 +3,7 @@
 pub mod chain;
 mod compile;
 mod generalize_pack;
+mod hazards;
 mod normalize;
 mod plan;
 mod prepare;
@@ -13,6 +14,7 @@ mod unit;
 use std::sync::{Arc, LazyLock};
 
 use aie_compile::Action;
+pub use hazards::keep_order;
 use melior::ContextRef;
 use melior::ir::OperationRef;
 use melior::ir::r#type::TypeId;
