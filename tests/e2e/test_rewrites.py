@@ -184,7 +184,7 @@ def test_a_sample_outside_its_picture_is_zero(tmp_path):
         %whole = arith.fptosi %place : f32 to i32  %at = arith.index_cast %whole : i32 to index
         %r = tensor.extract {picture.name}[%at] : {picture.type}"""
     program = Program(tmp_path, graph.source(graph.elementwise(body, places)))
-    program.compile(NPU4, fallback=True)
+    assert {own["placement"] for own in program.compile(NPU4, fallback=True)} == {"npu"}
     program.draw_inputs()
     pixels, at = (tensor.read(tmp_path / f"in{at}.bin") for at, tensor in enumerate(program.inputs))
     at = (16 * at).astype(int)
@@ -198,7 +198,7 @@ def test_a_lookup_in_a_strided_slice_compiles(tmp_path):
     evens = graph.op(f"tensor.extract_slice {table.name}[0] [24] [2] : {table.type} to", [24], "f32")
     body = f"%at = arith.index_cast %a : i32 to index  %r = tensor.extract {evens.name}[%at] : {evens.type}"
     program = Program(tmp_path, graph.source(graph.elementwise(body, ids, element="f32")))
-    program.compile(NPU4, fallback=True)
+    assert {own["placement"] for own in program.compile(NPU4, fallback=True)} == {"npu"}
     program.draw_inputs(bounds={1: (0, 24)})
     table, ids = (tensor.read(tmp_path / f"in{at}.bin") for at, tensor in enumerate(program.inputs))
     np.testing.assert_array_equal(program.run("aie")[0], table[2 * ids])
