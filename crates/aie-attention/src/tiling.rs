@@ -54,6 +54,7 @@ impl Cut {
             rhs: Buffering::plain(1, 2, self.key_buffers),
             result: Buffering::plain(0, 1, 1),
             tables: None,
+            banded: false,
             predicted_cycles,
             bottleneck,
         }

@@ -6,7 +6,7 @@ use aie_image::payload::{Chain, Library, Payload, PayloadError};
 
 use crate::placement::{self, Action};
 use crate::tasks::{self, Expansions, Task};
-use crate::{Area, Arguments, Command, Cuts, HostCopy, Kept, Place};
+use crate::{Area, Arguments, Command, Cuts, HostCopy, Kept, Place, stays};
 
 pub struct Call {
     pub arguments: Arguments,
@@ -57,7 +57,8 @@ impl Call {
         earlier: Option<&Call>,
     ) -> Result<Call, PayloadError> {
         let placed = placement::place(chain, &arguments, &mut tasks);
-        let placed = placed.map_err(|cause| PayloadError::Launch { name: chain.name.clone(), cause })?;
+        let mut placed = placed.map_err(|cause| PayloadError::Launch { name: chain.name.clone(), cause })?;
+        stays::note_readers(&mut placed.actions);
         let earlier: Vec<&Command> =
             earlier.iter().filter(|own| own.cuts == cuts).flat_map(|own| own.commands()).collect();
         let (mut steps, mut runs) = (Vec::new(), Vec::new());

@@ -10,7 +10,7 @@ use aie_image::payload::Payload;
 use aie_image::{Op, Write};
 
 use crate::change::Changes;
-use crate::{Place, Run};
+use crate::{Place, Run, stays};
 
 /// The NPU's clocks start low and take seconds to rise, so a command aims at this share of the driver's timeout.
 const SHARE_OF_TIMEOUT: f64 = 0.25;
@@ -73,7 +73,8 @@ impl Command {
     }
 
     /// One command, or more if its stream or its changes of design would be too long.
-    fn fitting(mut runs: Vec<Run>, cuts: Cuts, earlier: &[&Command]) -> Vec<Command> {
+    fn fitting(mut plain: Vec<Run>, cuts: Cuts, earlier: &[&Command]) -> Vec<Command> {
+        let runs = stays::keep(&plain);
         let known = earlier.iter().find(|command| command.changes.suit(&runs));
         let changes = known.map_or_else(|| Arc::new(Changes::new(&runs, cuts.uses_packets)), |own| own.changes.clone());
         let ops = changes.all.iter().map(|own| &own.ops).chain(runs.iter().map(|run| &run.transfers));
@@ -85,7 +86,7 @@ impl Command {
         {
             return vec![Command { runs, changes, packets: None }];
         }
-        let second = runs.split_off(runs.len() / 2);
-        [runs, second].into_iter().flat_map(|half| Command::fitting(half, cuts, earlier)).collect()
+        let second = plain.split_off(runs.len() / 2);
+        [plain, second].into_iter().flat_map(|half| Command::fitting(half, cuts, earlier)).collect()
     }
 }

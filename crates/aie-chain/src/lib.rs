@@ -3,7 +3,7 @@
 //! It touches no memory and no device. The runtime carries a [`Call`] out, and the compiler prices one.
 //!
 //! ```text
-//! chain + arguments ─ tasks ─ placement ─ commands ─► Call ─ stream ─► the bytes of one submission
+//! chain + arguments ─ tasks ─ placement ─ stays ─ commands ─► Call ─ stream ─► the bytes of one submission
 //! ```
 
 mod arguments;
@@ -12,9 +12,12 @@ mod change;
 mod command;
 mod cost;
 mod memory;
+mod memory_tiles;
 mod mover;
 mod overrun;
 mod placement;
+mod routes;
+mod stays;
 mod steps;
 mod stream;
 mod tasks;
@@ -25,5 +28,5 @@ pub use change::Array;
 pub use command::{Command, Cuts};
 pub use cost::{HostWork, Prediction};
 pub use mover::idle_design;
-pub use steps::{Area, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor};
+pub use steps::{Area, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overlap};
 pub use stream::{Start, Stream, Stretch};

@@ -11,6 +11,7 @@ use aie_image::payload::{
     Block, Dim, Launch, Payload, Sequence, ShimChannel, Staging, Step, Storage, Tensor, Transfer, task_count,
 };
 
+use crate::steps::Use;
 use crate::{Place, Run};
 
 /// A fill repeats this many words, which is a run long enough for DRAM's full rate.
@@ -77,8 +78,9 @@ fn run(device: Device, places: [Place; 2], pieces: &[Piece]) -> Option<Run> {
     let words: i64 = pieces.iter().map(|[_, target]| target.words()).sum();
     let columns = columns_for(device, words).min(pieces.len() as i64);
     let mut payload = design(device, columns as u8);
-    for side in 0..2 {
-        let end = pieces.iter().map(|piece| piece[side].end()).max()??;
+    let end = |side: usize| pieces.iter().map(|piece| piece[side].end()).max()?;
+    let ends = [end(0)?, end(1)?];
+    for (side, end) in ends.into_iter().enumerate() {
         payload.sequence.tensors.push(Tensor {
             storage: Storage::Binding { ordinal: side as u32, byte_offset: 0.into() },
             element_bytes: WORD_BYTES as u8,
@@ -96,7 +98,12 @@ fn run(device: Device, places: [Place; 2], pieces: &[Piece]) -> Option<Run> {
     }
     let transfers: Arc<[_]> = Launch::new(&payload, &[]).ok()?.transfers.into();
     let cycles = crate::cost::mover_cycles(device, columns, pieces, &transfers);
+    let [read, written] = [0, 1].map(|side| ends[side] as usize * WORD_BYTES as usize);
     Some(Run {
+        reaches: vec![(read, Use::Reads), (written, if words == ends[1] { Use::Overwrites } else { Use::Writes })],
+        constants: Arc::new([]),
+        readers: Vec::new(),
+        is_tied: false,
         design: Arc::new(payload),
         transfers,
         places: places.into(),

@@ -14,7 +14,7 @@ use rangemap::RangeSet;
 
 use crate::memory::{Memory, roles};
 use crate::mover::{self, PATTERN_WORDS};
-use crate::steps::overlap;
+use crate::steps::{Use, overlap};
 use crate::tasks::{Expansion, Operand, Origin, Task};
 use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overrun};
 
@@ -272,6 +272,12 @@ impl Placer {
         };
         let sizes: Vec<usize> = (0..all.len()).map(size).collect();
         let temporaries = self.memory.temporaries(&sizes);
+        let reach = |(operand, layout): (&Operand, &Option<Staging>)| {
+            let seen = layout.as_ref().unwrap_or(&operand.own);
+            let written = if seen.pads() { Use::Writes } else { Use::Overwrites };
+            (seen.copy_bytes, if operand.written { written } else { Use::Reads })
+        };
+        let reaches = all.iter().zip(&layouts).map(reach).collect();
 
         let (mut places, mut results, mut host_staged_bytes) = (Vec::new(), Vec::new(), 0);
         for (index, (operand, layout)) in all.iter().zip(layouts).enumerate() {
@@ -324,8 +330,9 @@ impl Placer {
         }
         let dispatch = Some(Dispatch { macs: launch.macs, host_staged_bytes });
         let sent_bytes = [0, 1].map(|index| sent_bytes(design, all, Channel::mm2s(index)));
-        let run =
-            Run { design: design.clone(), transfers: launch.transfers.clone(), places, cycles, sent_bytes, dispatch };
+        let (design, transfers, constants) = (design.clone(), launch.transfers.clone(), launch.constants.clone());
+        let (readers, is_tied) = (Vec::new(), false);
+        let run = Run { design, transfers, places, reaches, constants, readers, is_tied, cycles, sent_bytes, dispatch };
         self.actions.insert(position, Action::Run(run));
     }
 

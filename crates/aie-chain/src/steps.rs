@@ -134,6 +134,24 @@ impl HostCopy {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Reads,
+    Writes,
+    /// It is sure to write them all.
+    Overwrites,
+}
+
+/// A tensor that lies wholly in an earlier run's result.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader {
+    /// How many runs later it is read.
+    pub later: usize,
+    pub tensor: usize,
+    /// Of the result.
+    pub first_word: usize,
+}
+
 /// One launch of a design: a dispatch, or a copy by the shims.
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -141,6 +159,14 @@ pub struct Run {
     /// Their patches count in `places`.
     pub transfers: Arc<[Op]>,
     pub places: Vec<Place>,
+    /// For each place: how many bytes from there it uses, and how.
+    pub(crate) reaches: Vec<(usize, Use)>,
+    /// The push constants that shaped its transfers.
+    pub(crate) constants: Arc<[u32]>,
+    /// Those of its one result, if nothing else needs that.
+    pub(crate) readers: Vec<Reader>,
+    /// Whether it shares a memory tile's words with another run, and so cannot move to other columns.
+    pub(crate) is_tied: bool,
     /// An estimate.
     pub cycles: u64,
     /// The size of the tensors that the shims send on each of their two channels.

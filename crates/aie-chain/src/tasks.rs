@@ -37,6 +37,7 @@ pub enum Origin {
 pub struct Expansion {
     pub transfers: Arc<[Op]>,
     pub macs: u64,
+    pub constants: Arc<[u32]>,
 }
 
 /// By the payload, and the values of the push constants that shape its transfers. Equal layers share one.
@@ -180,12 +181,13 @@ impl Resolver<'_> {
         let shaping =
             shaping.or_insert_with(|| design.sequence.shaping_exprs().flat_map(Expr::push_constants).collect());
         let key = (position, shaping.iter().filter_map(|&index| values.get(index as usize).copied()).collect());
-        let expansion = match self.earlier.map(|earlier| self.expansions.get(&key).or(earlier.get(&key))) {
-            Some(Some(known)) => known.clone(),
-            Some(None) => {
-                Launch::new(design, &values).map(|own| Expansion { transfers: own.transfers.into(), macs: own.macs })?
+        let expansion = match (self.expansions.get(&key).or_else(|| self.earlier?.get(&key)), self.earlier) {
+            (Some(known), _) => known.clone(),
+            (None, Some(_)) => {
+                let Launch { transfers, macs, .. } = Launch::new(design, &values)?;
+                Expansion { transfers: transfers.into(), macs, constants: values.into() }
             }
-            None => Expansion { transfers: Arc::new([]), macs: 0 },
+            (None, None) => Expansion { transfers: Arc::new([]), macs: 0, constants: values.into() },
         };
         self.expansions.insert(key, expansion.clone());
         // An estimate that overflows is of a long run.

@@ -36,6 +36,10 @@ pub struct Plan {
     /// Where a factor's tables, such as the scales of its codes, move apart from it and on the shim's other channel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tables: Option<Tables>,
+    /// Whether each column takes one band of an even loop, and not a share of each outer tile. Dispatches with different
+    /// tiles then agree on which column has which rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub banded: bool,
     pub predicted_cycles: u64,
     pub bottleneck: Bottleneck,
 }

@@ -111,6 +111,15 @@ impl<'a> Geometry<'a> {
         self.moved().map(bytes).sum::<i64>() + MEMORY_TILE_RESERVE <= TileKind::Memory.limits().data_memory.0.into()
     }
 
+    /// Whether each column takes one band of a loop.
+    pub fn is_banded(self, index: usize) -> bool {
+        let is_even = self.layout.work.graph.extents[index].constant().is_some() && !self.is_drawn_back(index);
+        let pairs_columns =
+            |operand: &Operand| self.holding(operand) == Holding::Column && self.supply(operand).coalesced.is_some();
+        let is_asked = self.plan.banded && self.plan.columns.along == index && index == 0;
+        is_asked && is_even && !self.moved().any(pairs_columns)
+    }
+
     /// How many sharers of a loop must stay side by side when the last tiles are drawn back from the edge.
     pub fn coalesced_sharers(self, index: usize) -> i64 {
         let groups = self.moved().filter_map(|operand| self.supply(operand).coalesced);

@@ -9,7 +9,8 @@ use aie_arch::Register;
 use aie_image::Op;
 use aie_image::payload::{Block, Payload, Step};
 
-use super::crossings::{Crossing, crossings, register_at, tile_of};
+use super::crossings::{Crossing, crossings};
+use crate::memory_tiles::{register_at, tile_of};
 
 /// Unchanged words that cost less to write again than a second block write would.
 const MAX_GAP: usize = 6;

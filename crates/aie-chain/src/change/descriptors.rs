@@ -9,10 +9,10 @@ use aie_arch::{DescriptorId, Machine, Register, Task, Tile, TileKind};
 use aie_image::payload::{Block, Payload};
 use aie_image::{Op, Patch, Write};
 
-use super::crossings::{register_at, tile_of};
 use super::issue::{Change, issue_cycles};
 use super::seats::Shift;
 use crate::Run;
+use crate::memory_tiles::{register_at, tile_of};
 
 /// A short run has no time to spare, so a descriptor may be prepared so many runs ahead.
 pub const MAX_LEAD: usize = 8;

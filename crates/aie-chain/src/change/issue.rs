@@ -47,14 +47,14 @@ pub fn until_short(shim: Tile, channel: Channel) -> Op {
     Op::Poll { address, value: 0, mask: ChannelStatus::QUEUED_TASKS.bits(0b110) }
 }
 
-/// Waits until a shim's channel has finished all its tasks, as AMD's own streams do.
-pub fn until_idle(shim: Tile, channel: Channel) -> Op {
+/// Waits until a channel has finished all its tasks, as AMD's own streams do.
+pub fn until_idle(tile: Tile, channel: Channel) -> Op {
     let busy = [
         ChannelStatus::QUEUED_TASKS,
         ChannelStatus::RUNNING,
         ChannelStatus::WAITS_FOR_LOCK,
         ChannelStatus::WAITS_FOR_STREAM,
     ];
-    let address = Register::ChannelStatus(channel).address(shim).expect("a channel that has a queue has a status");
+    let address = Register::ChannelStatus(channel).address(tile).expect("a channel that has a queue has a status");
     Op::Poll { address, value: 0, mask: busy.iter().map(|field| field.mask()).sum() }
 }

@@ -10,11 +10,12 @@ use aie_image::payload::{Block, Payload, ShimChannel, shim_descriptor};
 use aie_image::{Op, Patch, Write};
 
 use super::array::{Delta, Setting, ops};
-use super::crossings::{is_of, register_at, tile_of};
-use super::head_start::Routes;
+use super::crossings::is_of;
 use super::issue::{Change, Pause, issue_cycles, until_idle};
 use super::overlay::{Overlay, word};
 use super::packets::{Batch, COLUMN_IS_READY, Column, MEMORY_TILE_IS_READY, SENTINEL};
+use crate::memory_tiles::{register_at, tile_of};
+use crate::routes::Routes;
 
 #[derive(Default)]
 pub struct Loader {

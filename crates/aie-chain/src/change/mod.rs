@@ -7,7 +7,6 @@
 mod array;
 mod crossings;
 pub mod descriptors;
-mod head_start;
 mod issue;
 mod loader;
 mod overlay;
@@ -84,8 +83,10 @@ impl Changes {
         let designs = Vec::from_iter(runs.iter().map(|run| parts(run).map_or(&run.design, |(design, _)| design)));
         let alone = |design: &Arc<Payload>| Seat { shift: Shift::default(), whole: design.clone() };
         // Writes reach one tile after another, so they gain nothing from loading designs together.
-        let seats =
-            if overlay.is_some() { seats::side_by_side(&designs) } else { designs.into_iter().map(alone).collect() };
+        let seats = match overlay {
+            Some(_) => seats::side_by_side(&designs, |index| runs[index].is_tied),
+            None => designs.into_iter().map(alone).collect(),
+        };
         let mut lane = overlay;
         for (index, Seat { shift, whole }) in seats.iter().chain([&alone(&idle)]).enumerate() {
             let run = runs.get(index);

@@ -9,8 +9,8 @@ use aie_arch::{Bundle, Chip, ControlWrite, Direction, Limits, Port, Register, Ti
 use aie_image::payload::Block;
 
 use super::array::Setting;
-use super::crossings::{register_at, tile_of};
 use super::overlay::{MEMORY_ID, id_of};
+use crate::memory_tiles::{register_at, tile_of};
 
 const HEADER_WORDS: usize = 2;
 const SHORTEST: usize = HEADER_WORDS + 1;

@@ -63,18 +63,18 @@ pub struct Seat {
     pub whole: Arc<Payload>,
 }
 
-/// A seat for each of the runs' designs.
-pub fn side_by_side(designs: &[&Arc<Payload>]) -> Vec<Seat> {
+/// A seat for each of the runs' designs. That of a run that `is_tied` is in the westmost columns.
+pub fn side_by_side(designs: &[&Arc<Payload>], is_tied: impl Fn(usize) -> bool) -> Vec<Seat> {
     let (mut seats, mut known) = (Vec::new(), HashMap::new());
     while seats.len() < designs.len() {
         let (rest, mut seated) = (&designs[seats.len()..], Vec::<(&Arc<Payload>, Range<u8>)>::new());
-        let shifts = Vec::from_iter(rest.iter().map_while(|&design| {
+        let shifts = Vec::from_iter(rest.iter().zip(seats.len()..).map_while(|(&design, index)| {
             if let Some((_, taken)) = seated.iter().find(|(own, _)| own.has_design_of(design)) {
-                return Some(Shift(taken.start));
+                return (taken.start == 0 || !is_tied(index)).then_some(Shift(taken.start));
             }
             let (start, width) =
                 (seated.last().map_or(0, |own| own.1.end), columns(design).last().map_or(0, |last| last + 1));
-            (start == 0 || start.saturating_add(width) <= design.device.columns()).then(|| {
+            (start == 0 || (!is_tied(index) && start.saturating_add(width) <= design.device.columns())).then(|| {
                 seated.push((design, start..start + width));
                 Shift(start)
             })

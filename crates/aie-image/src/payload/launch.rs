@@ -63,6 +63,12 @@ impl<'a> Launch<'a> {
         expansion.launch().map_err(|cause| PayloadError::Launch { name: payload.name.clone(), cause })
     }
 
+    /// What the shims move, in order.
+    pub fn moves(payload: &Payload, push_constants: &[u32]) -> Option<Vec<Move>> {
+        let mut expansion = Expansion { payload, push_constants, counters: Vec::new() };
+        Some(expansion.unroll(&expansion.buffers().ok()?).ok()?.moves)
+    }
+
     /// The launch's buffers alone, which take no time to work out.
     pub fn buffers(payload: &'a Payload, push_constants: &[u32]) -> Result<Vec<LaunchBuffer<'a>>, PayloadError> {
         let expansion = Expansion { payload, push_constants, counters: Vec::new() };

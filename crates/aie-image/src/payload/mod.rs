@@ -18,7 +18,7 @@ pub use expr::{Counter, Expr, Operator};
 pub use launch::{Launch, LaunchBuffer, Source};
 pub use staging::Staging;
 pub use stored::{MAGIC, VERSION, version_of};
-pub use tasks::{shim_descriptor, task_count};
+pub use tasks::{Move, Shape, shim_descriptor, task_count};
 
 /// The function that a launch stub imports from the runtime plugin.
 pub const LAUNCH_IMPORT: &str = "amdaie_launch";

@@ -1,6 +1,6 @@
 //! Strided address patterns: folding runs of them into one, and cutting one to what a descriptor can hold.
 
-use aie_arch::{Descriptor, Dimension, TileKind, Words};
+use aie_arch::{Descriptor, Dimension, Padding, TileKind, Words};
 use serde::{Deserialize, Serialize};
 
 /// `size` steps of `stride`.
@@ -41,14 +41,16 @@ pub fn volume(spans: &[Span]) -> i64 {
 
 /// Every offset that `spans` visit, in order.
 pub fn offsets(spans: &[Span]) -> impl Iterator<Item = i64> + use<'_> {
-    (0..volume(spans)).map(move |mut index| {
-        let steps = spans.iter().rev().map(|span| {
-            let step = index % span.size;
-            index /= span.size;
-            step * span.stride
-        });
-        steps.sum()
-    })
+    (0..volume(spans)).map(|index| offset_at(spans, index))
+}
+
+fn offset_at(spans: &[Span], mut index: i64) -> i64 {
+    let steps = spans.iter().rev().map(|span| {
+        let step = index % span.size;
+        index /= span.size;
+        step * span.stride
+    });
+    steps.sum()
 }
 
 impl Pattern {
@@ -65,6 +67,39 @@ impl Pattern {
         let outer = spans.iter().map(|span| Some(Span { stride: in_words(span.stride)?, ..*span }));
         let spans: Option<Vec<Span>> = outer.chain([in_words(run.size).map(|size| Span { size, stride: 1 })]).collect();
         Some(Pattern { offset: in_words(offset.checked_mul(element_bytes)?)?, spans: coalesce(spans?) })
+    }
+
+    /// The one pattern that visits these addresses, if there is one.
+    pub fn of_addresses(addresses: &[i64]) -> Option<Pattern> {
+        let (offset, mut spans, mut inner) = (*addresses.first()?, Vec::new(), 1);
+        while inner < addresses.len() {
+            let stride = addresses[inner] - offset;
+            let steps = addresses.iter().step_by(inner).zip(0..);
+            let size = steps.take_while(|&(&own, step)| own == offset + step * stride).count();
+            spans.insert(0, Span { size: size as i64, stride });
+            inner *= size;
+        }
+        let pattern = Pattern { offset, spans };
+        (pattern.end().is_some() && pattern.addresses().eq(addresses.iter().copied())).then_some(pattern)
+    }
+
+    /// The words of a descriptor's first run, unless it pads them or ends within a dimension.
+    pub fn of_descriptor(descriptor: &Descriptor) -> Option<Pattern> {
+        let (mut spans, mut left) = (Vec::new(), i64::from(descriptor.length.0));
+        for Dimension { step, wrap } in descriptor.dimensions {
+            let size = if wrap == 0 { left } else { left.min(wrap.into()) };
+            left = (left.checked_rem(size)? == 0).then(|| left / size)?;
+            spans.insert(0, Span { size, stride: step.0.into() });
+        }
+        let is_whole = left == 1 && descriptor.padding == <[Padding; 3]>::default();
+        is_whole.then(|| Pattern { offset: descriptor.address as i64 / WORD_BYTES, spans: coalesce(spans) })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = i64> + use<> {
+        let Pattern { offset, mut spans } = self.clone();
+        let Span { size, stride } = spans.pop().unwrap_or(Span { size: 1, stride: 0 });
+        let firsts = (0..volume(&spans)).map(move |index| offset + offset_at(&spans, index));
+        firsts.flat_map(move |first| (0..size).map(move |step| first + step * stride))
     }
 
     pub fn words(&self) -> i64 {
@@ -187,10 +222,6 @@ mod tests {
 
     use super::*;
 
-    fn addresses(pattern: &Pattern) -> Vec<i64> {
-        offsets(&pattern.spans).map(|offset| pattern.offset + offset).collect()
-    }
-
     /// Counts as the hardware does, from the descriptor's fields alone.
     fn walk(descriptor: &Descriptor) -> Vec<i64> {
         let address = |mut index: u32| {
@@ -220,6 +251,7 @@ mod tests {
             let descriptor = descriptor(kind, 0, &inner);
             prop_assert!(descriptor.encode(kind).is_ok(), "{descriptor:?}");
             let once = walk(&descriptor);
+            prop_assert_eq!(Pattern::of_descriptor(&descriptor), Pattern::of_addresses(&once));
             let visited: Vec<i64> = offsets(&outer).flat_map(|base| once.iter().map(move |word| base + word)).collect();
             prop_assert!(visited == offsets(&spans).collect::<Vec<_>>());
         }
@@ -227,7 +259,7 @@ mod tests {
         #[test]
         fn folding_keeps_the_order_of_the_words(starts in prop::collection::vec(0..4i64, 0..40), limit in 2..40i64) {
             let items: Vec<_> = starts.iter().map(|&start| ((), Pattern::linear(start * 2, 2))).collect();
-            let listed = |items: &[((), Pattern)]| items.iter().flat_map(|(_, p)| addresses(p)).collect::<Vec<_>>();
+            let listed = |items: &[((), Pattern)]| items.iter().flat_map(|(_, p)| p.addresses()).collect::<Vec<_>>();
             let folded = fold(items.clone(), |_, _| true, |pattern| pattern.words() <= limit);
             prop_assert_eq!(listed(&folded), listed(&items));
             prop_assert!(folded.iter().all(|(_, pattern)| pattern.words() <= limit));

@@ -4,9 +4,11 @@
 //! first moves, and before a channel's descriptor is used again the stream waits for the task that had it. That task's
 //! moves all come earlier in the sequence than the new one's, so everything that it needs has been queued.
 
-use aie_arch::{DescriptorId, Direction, Iteration, Limits, Register, SHIM_HOST_OFFSET, Task, Tile, TileKind, Words};
+use aie_arch::{
+    Descriptor, DescriptorId, Direction, Iteration, Limits, Register, SHIM_HOST_OFFSET, Task, Tile, TileKind, Words,
+};
 
-use super::pattern::{Pattern, Span, descriptor, fold, offsets, volume};
+use super::pattern::{Pattern, Span, descriptor, fold, volume};
 use super::{Payload, ShimChannel};
 use crate::{Op, Patch, Sync, Write};
 
@@ -32,10 +34,26 @@ pub struct Unrolled {
 
 /// What one descriptor and one entry of a queue can do.
 #[derive(Clone, PartialEq)]
-struct Shape {
-    spans: Vec<Span>,
-    iteration: Option<Span>,
-    runs: u32,
+pub struct Shape {
+    pub spans: Vec<Span>,
+    pub iteration: Option<Span>,
+    pub runs: u32,
+}
+
+impl Shape {
+    /// The tasks in which a tile of this kind moves `pattern`, each with its first word.
+    pub fn tasks(pattern: &Pattern, kind: TileKind) -> impl Iterator<Item = (i64, Shape)> + use<> {
+        let (spans, shape) = largest_shape(pattern, kind);
+        Pattern { offset: pattern.offset, spans }.addresses().map(move |first| (first, shape.clone()))
+    }
+
+    pub fn descriptor(&self, kind: TileKind, address: u64) -> Descriptor {
+        let iteration = |span: Span| Iteration { step: Words(span.stride as u32), wrap: span.size as u32, current: 0 };
+        Descriptor {
+            iteration: self.iteration.map_or(Iteration::NONE, iteration),
+            ..descriptor(kind, address, &self.spans)
+        }
+    }
 }
 
 struct ShimTask {
@@ -48,9 +66,9 @@ struct ShimTask {
 }
 
 /// The largest shape that repeats to give `pattern`, after the spans that must repeat it as separate tasks.
-fn largest_shape(pattern: &Pattern) -> (Vec<Span>, Shape) {
-    let (mut outer, spans) = pattern.split(TileKind::Shim);
-    let max_step = i64::from(TileKind::Shim.limits().max_step.0);
+fn largest_shape(pattern: &Pattern, kind: TileKind) -> (Vec<Span>, Shape) {
+    let (mut outer, spans) = pattern.split(kind);
+    let max_step = i64::from(kind.limits().max_step.0);
     let mut take = |steps: bool, limit: u32| {
         let span = outer.pop_if(|span| if steps { (1..=max_step).contains(&span.stride) } else { span.stride == 0 })?;
         let size = (1..=span.size.min(limit.into())).rev().find(|size| span.size % size == 0)?;
@@ -65,7 +83,7 @@ fn largest_shape(pattern: &Pattern) -> (Vec<Span>, Shape) {
 
 /// The tasks that one channel needs for a pattern.
 pub fn task_count(pattern: &Pattern) -> i64 {
-    volume(&largest_shape(pattern).0)
+    volume(&largest_shape(pattern, TileKind::Shim).0)
 }
 
 fn tasks(payload: &Payload, moves: Vec<Move>) -> Result<Vec<ShimTask>, String> {
@@ -75,20 +93,12 @@ fn tasks(payload: &Payload, moves: Vec<Move>) -> Result<Vec<ShimTask>, String> {
     }
     let mut tasks = Vec::new();
     for (channel, moves) in by_channel.into_iter().enumerate() {
-        for ((order, buffer), pattern) in fold(moves, |a, b| a.1 == b.1, |pattern| largest_shape(pattern).0.is_empty())
-        {
-            let (outer, shape) = largest_shape(&pattern);
-            if volume(&outer).saturating_add(tasks.len() as i64) > MAX_TASKS {
+        for ((order, buffer), pattern) in fold(moves, |a, b| a.1 == b.1, |pattern| task_count(pattern) == 1) {
+            if task_count(&pattern).saturating_add(tasks.len() as i64) > MAX_TASKS {
                 return Err(format!("its transfers break into more than {MAX_TASKS} tasks"));
             }
-            let task = |offset: i64| ShimTask {
-                order,
-                channel,
-                buffer,
-                offset: pattern.offset + offset,
-                shape: shape.clone(),
-            };
-            tasks.extend(offsets(&outer).map(task));
+            let task = |(offset, shape)| ShimTask { order, channel, buffer, offset, shape };
+            tasks.extend(Shape::tasks(&pattern, TileKind::Shim).map(task));
         }
     }
     tasks.sort_by_key(|task| task.order);
@@ -125,7 +135,8 @@ pub fn schedule(payload: &Payload, Unrolled { moves, writes, has_empty_loop }: U
         }
         // The patch sets the address, so a descriptor of the same shape stays as it is.
         if loaded[task.channel][turn].replace(&task.shape) != Some(&task.shape) {
-            let words = encode(payload, &task.shape).map_err(|error| error.to_string())?;
+            let descriptor = shim_descriptor(payload.device.chip(), task.shape.descriptor(TileKind::Shim, 0));
+            let words = descriptor.encode(TileKind::Shim).map_err(|error| error.to_string())?;
             ops.push(Write::Block { address: address(Register::Descriptor(id, 0))?, words }.into());
         }
         let base = if task.buffer < Patch::TRANSLATED_BUFFERS { 0 } else { SHIM_HOST_OFFSET };
@@ -157,16 +168,7 @@ fn until_taken(write: &Write) -> Option<Op> {
     is_lock.then_some(Op::Poll { address, value: 0, mask: Limits::MAX_LOCK_VALUE.into() })
 }
 
-fn encode(payload: &Payload, shape: &Shape) -> Result<Vec<u32>, aie_arch::OutOfRange> {
-    let iteration = |span: Span| Iteration { step: Words(span.stride as u32), wrap: span.size as u32, current: 0 };
-    let descriptor = aie_arch::Descriptor {
-        iteration: shape.iteration.map_or(Iteration::NONE, iteration),
-        ..shim_descriptor(payload.device.chip(), descriptor(TileKind::Shim, 0, &shape.spans))
-    };
-    descriptor.encode(TileKind::Shim)
-}
-
 /// `descriptor`, with the way in which a shim asks for DRAM.
-pub fn shim_descriptor(chip: aie_arch::Chip, descriptor: aie_arch::Descriptor) -> aie_arch::Descriptor {
-    aie_arch::Descriptor { burst: chip.longest_burst(), cache: CACHE, ..descriptor }
+pub fn shim_descriptor(chip: aie_arch::Chip, descriptor: Descriptor) -> Descriptor {
+    Descriptor { burst: chip.longest_burst(), cache: CACHE, ..descriptor }
 }

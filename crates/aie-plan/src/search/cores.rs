@@ -43,6 +43,7 @@ pub fn tilings(layout: &Layout, options: &Options) -> Result<Vec<Plan>, Error> {
             rhs: streamed,
             result: Buffering::plain(0, 1, 2),
             tables: None,
+            banded: options.switches,
             predicted_cycles: 0,
             bottleneck: Bottleneck::Cores,
         };

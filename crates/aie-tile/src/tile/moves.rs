@@ -59,6 +59,12 @@ impl Tiler<'_> {
             true => (round * plan.tiles_per_block[index] + tile, Expr::Const(0)),
             false => (round, tile * tile_size),
         };
+        if geometry.is_banded(index) {
+            let (rows, band) = (plan.sharers(index) / plan.columns.count, geometry.padded(index) / plan.columns.count);
+            return column.clone() * band
+                + (units_before * rows + if rows > 1 { row.clone() } else { 0.into() }) * unit
+                + within;
+        }
         let start = (units_before * plan.sharers(index) + sharer.clone()) * unit;
         if !geometry.is_drawn_back(index) {
             return start + within;

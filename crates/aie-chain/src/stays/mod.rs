@@ -1,0 +1,119 @@
+//! Lets a result stay in the memory tiles that made it, if its readers want each word in that same column.
+//!
+//! The cores' channels then write it to the top of those tiles, and the readers' channels send it from there. Neither
+//! needs a shim or a lock, since the instruction stream starts a reader only when the writer is done.
+
+mod detour;
+mod lives;
+mod replay;
+mod variant;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use aie_arch::TileKind;
+use aie_image::payload::Payload;
+use aie_image::payload::pattern::WORD_BYTES;
+use detour::{Detour, Store};
+pub use lives::note_readers;
+use variant::{Placed, Variant};
+
+use crate::Run;
+use crate::steps::{Reader, overlap};
+
+const TILE_WORDS: i64 = TileKind::Memory.limits().data_memory.0 as i64 / WORD_BYTES;
+/// Stores start on a multiple of this, so that equal layers beside slightly different neighbours get the same design.
+const ALIGNMENT_WORDS: i64 = 1024;
+
+/// A design with its sizes. The runs of equal layers have the same.
+type Layer = (*const Payload, *const u32);
+
+fn layer(run: &Run) -> Layer {
+    (Arc::as_ptr(&run.design), run.constants.as_ptr())
+}
+
+/// A result's words in the fullest memory tile, and the detours of its writer and of each reader.
+struct Stay {
+    words: i64,
+    detours: Vec<Rc<Detour>>,
+}
+
+#[derive(Default)]
+struct Keeper {
+    stays: HashMap<(Layer, Vec<(Layer, usize, usize)>), Option<Rc<Stay>>>,
+    variants: HashMap<(Layer, Vec<(*const Detour, i64)>), Option<Variant>>,
+    footprints: HashMap<*const Payload, i64>,
+    /// The runs for which a store lives, and its words.
+    stores: Vec<(Range<usize>, Range<i64>)>,
+}
+
+/// The runs of one command, changed so that every result that can stay does.
+pub fn keep(runs: &[Run]) -> Vec<Run> {
+    let (mut keeper, mut kept, mut detours) = (Keeper::default(), runs.to_vec(), vec![Vec::new(); runs.len()]);
+    for writer in 0..runs.len() {
+        for (at, placed, variant) in keeper.keep(runs, writer, &detours).into_iter().flatten() {
+            (kept[at], detours[at]) = (variant.run(&runs[at]), placed);
+        }
+    }
+    kept
+}
+
+impl Keeper {
+    /// Each run that changes if the result of one stays, with all its detours.
+    fn keep(
+        &mut self,
+        runs: &[Run],
+        writer: usize,
+        detours: &[Vec<Placed>],
+    ) -> Option<Vec<(usize, Vec<Placed>, Variant)>> {
+        let readers = &runs[writer].readers;
+        let life = writer..writer + readers.last()?.later + 1;
+        // A design that would otherwise stay loaded would have to change.
+        let own = runs.get(life.clone()).filter(|own| !own[0].design.has_design_of(&own[readers[0].later].design))?;
+        let stay = self.stay(own, readers)?;
+        let first = self.room(own, &life, stay.words)?;
+
+        let mut changed: Vec<(usize, Vec<Placed>, Variant)> = Vec::new();
+        let users = [0].into_iter().chain(readers.iter().map(|reader| reader.later));
+        for (at, detour) in users.map(|later| writer + later).zip(&stay.detours) {
+            let earlier = changed.pop_if(|(last, ..)| *last == at).map(|(_, placed, _)| placed);
+            let mut placed = earlier.unwrap_or_else(|| detours[at].clone());
+            placed.push((detour.clone(), first));
+            let key = (layer(&runs[at]), placed.iter().map(|(own, first)| (Rc::as_ptr(own), *first)).collect());
+            let variant = self.variants.entry(key).or_insert_with(|| Variant::new(&runs[at], &placed)).clone()?;
+            changed.push((at, placed, variant));
+        }
+        self.stores.push((life, first..first + stay.words));
+        Some(changed)
+    }
+
+    /// `runs` start with the writer.
+    fn stay(&mut self, runs: &[Run], readers: &[Reader]) -> Option<Rc<Stay>> {
+        let identity = |reader: &Reader| (layer(&runs[reader.later]), reader.tensor, reader.first_word);
+        let new = || {
+            let (store, written) = Store::written_by(&runs[0])?;
+            let (mut detours, mut known) = (vec![Rc::new(written)], HashMap::new());
+            for reader in readers {
+                let read = || store.read_by(&runs[reader.later], reader).map(Rc::new);
+                detours.push(known.entry(identity(reader)).or_insert_with(read).clone()?);
+            }
+            Some(Rc::new(Stay { words: store.words, detours }))
+        };
+        self.stays.entry((layer(&runs[0]), readers.iter().map(identity).collect())).or_insert_with(new).clone()
+    }
+
+    /// The highest place for a store that no other store and no design of its life is in the way of.
+    fn room(&mut self, runs: &[Run], life: &Range<usize>, words: i64) -> Option<i64> {
+        let footprint = |run: &Run| {
+            *self.footprints.entry(Arc::as_ptr(&run.design)).or_insert_with(|| replay::footprint(&run.design))
+        };
+        let floor = runs.iter().map(footprint).max()?;
+        self.stores.retain(|(other, _)| other.end > life.start);
+        let ends = self.stores.iter().map(|(_, taken)| taken.start).chain([TILE_WORDS]);
+        let is_free = |&first: &i64| self.stores.iter().all(|(_, own)| overlap(own, &(first..first + words)).is_none());
+        let firsts = ends.map(|end| (end - words).div_euclid(ALIGNMENT_WORDS) * ALIGNMENT_WORDS);
+        firsts.filter(is_free).max().filter(|&first| first >= floor)
+    }
+}
