@@ -57,6 +57,7 @@ func.func @main(%x: {torch_type(x)}) -> {torch_type(result)} attributes {{
         (DEVICES[1], 2, 32, 4, False, "fast"),
         (DEVICES[1], 20, 32, 8, True, "fast"),
         (DEVICES[0], 3, 128, 4, True, "exact"),
+        (DEVICES[1], 20, 16, 4, False, "fast"),
     ],
 )
 def test_matmul_nbits(
@@ -67,7 +68,9 @@ def test_matmul_nbits(
     x = np.random.default_rng(1).standard_normal((1, rows, depth), np.float32)
     text, want = matmul_nbits(x, columns, group, bits, has_zeros)
     program = Program(tmp_path, text)
-    program.compile(f"--iree-amdaie-target-device={device}", f"--iree-amdaie-precision={precision}")
+    *_, product = program.compile(f"--iree-amdaie-target-device={device}", f"--iree-amdaie-precision={precision}")
+    # The scales of a thin product move apart from its codes.
+    assert "tables" in product["plan"] or (device, rows) != (DEVICES[0], 1)
     program.inputs, program.results = [Tensor(list(x.shape), "f32")], [Tensor(list(want.shape), "f32")]
     x.tofile(tmp_path / "in0.bin")
     (got,) = program.run("aie")

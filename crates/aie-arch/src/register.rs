@@ -176,6 +176,11 @@ impl Register {
         self.offset(tile.kind()).map(|offset| tile.address(offset))
     }
 
+    pub fn at_address(address: u32) -> Option<Register> {
+        let (tile, offset) = Tile::split_address(address);
+        Register::at(tile.kind(), offset)
+    }
+
     /// The register at `offset` in a tile of `kind`.
     pub fn at(kind: TileKind, offset: u32) -> Option<Register> {
         let (map, limits) = (&MAPS[kind as usize], kind.limits());

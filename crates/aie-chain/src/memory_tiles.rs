@@ -10,28 +10,19 @@ const KIND: TileKind = TileKind::Memory;
 /// For each channel that is started, the descriptors that it runs round and round.
 pub type Chains = BTreeMap<(Tile, Channel), Vec<(DescriptorId, Descriptor)>>;
 
-pub fn tile_of(block: &Block) -> Tile {
-    Tile::split_address(block.address).0
-}
-
-pub fn register_at(address: u32) -> Option<Register> {
-    let (tile, offset) = Tile::split_address(address);
-    Register::at(tile.kind(), offset)
-}
-
 /// The blocks of a design's start that are for memory tiles, each with its first register.
 pub fn starts(design: &Payload) -> impl Iterator<Item = (Tile, Register, &[u32])> {
-    let own = design.start.iter().filter(|block| tile_of(block).kind() == KIND);
-    own.filter_map(|block| Some((tile_of(block), register_at(block.address)?, &block.words[..])))
+    let own = design.start.iter().filter(|block| block.tile().kind() == KIND);
+    own.filter_map(|block| Some((block.tile(), block.register()?, &block.words[..])))
 }
 
 pub fn chains(design: &Payload) -> Chains {
     let mut descriptors = HashMap::new();
-    for block in design.configuration.iter().chain(&design.start).filter(|block| tile_of(block).kind() == KIND) {
+    for block in design.configuration.iter().chain(&design.start).filter(|block| block.tile().kind() == KIND) {
         let addresses = block.addressed().map(|(address, _)| address).step_by(KIND.descriptor_words());
         for (address, words) in addresses.zip(block.words.chunks_exact(KIND.descriptor_words())) {
-            if let Some(Register::Descriptor(id, 0)) = register_at(address) {
-                descriptors.insert((tile_of(block), id), Descriptor::decode(KIND, words));
+            if let Some(Register::Descriptor(id, 0)) = Register::at_address(address) {
+                descriptors.insert((block.tile(), id), Descriptor::decode(KIND, words));
             }
         }
     }
@@ -57,8 +48,8 @@ pub fn with_chains(design: &Payload, chains: &Chains) -> Option<Payload> {
         }
     }
     let changed = |block: &Block| {
-        let first = |channel: Channel| Some(chains.get(&(tile_of(block), channel))?.first()?.0);
-        match register_at(block.address).filter(|_| tile_of(block).kind() == KIND) {
+        let first = |channel: Channel| Some(chains.get(&(block.tile(), channel))?.first()?.0);
+        match block.register().filter(|_| block.tile().kind() == KIND) {
             Some(Register::Descriptor(..)) => None,
             Some(Register::ChannelControl(channel)) => first(channel).map(|_| block.clone()),
             Some(Register::ChannelQueue(channel)) => {

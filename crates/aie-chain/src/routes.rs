@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use aie_arch::{Channel, Direction, MasterConfig, Port, Register, SlotConfig, Tile, TileKind};
 use aie_image::payload::{Block, Payload, ShimChannel};
 
-use crate::memory_tiles::{register_at, tile_of};
-
 /// A design's switch settings.
 pub struct Routes(BTreeMap<u32, u32>);
 
@@ -60,7 +58,7 @@ impl Routes {
 
     /// Whether a block starts a channel whose words leave its column. Columns are not in step, so it must wait for all.
     pub fn starts_sending_away(&self, block: &Block) -> bool {
-        let (Some(Register::ChannelQueue(channel)), first) = (register_at(block.address), tile_of(block)) else {
+        let (Some(Register::ChannelQueue(channel)), first) = (block.register(), block.tile()) else {
             return false;
         };
         let leaves = || self.reached(first, channel).iter().any(|(tile, _)| tile.column != first.column);

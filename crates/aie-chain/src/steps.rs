@@ -174,6 +174,14 @@ pub struct Run {
     pub dispatch: Option<Dispatch>,
 }
 
+impl Run {
+    /// The tensor that it writes, if there is just one.
+    pub(crate) fn only_result(&self) -> Option<usize> {
+        let mut results = (0..self.reaches.len()).filter(|&tensor| self.reaches[tensor].1 != Use::Reads);
+        results.next().filter(|_| results.next().is_none())
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
     pub macs: u64,

@@ -7,7 +7,6 @@ use aie_arch::TileKind;
 use aie_ir::nest::Channel;
 
 use crate::geometry::{Geometry, Holding};
-use crate::graph::Role;
 use crate::layout::Operand;
 use crate::work::Class;
 
@@ -28,8 +27,7 @@ impl<'a> Geometry<'a> {
         // A channel with several operands serves its slices in turn, so a mask joins the factor that has fewer.
         let slices = |class: Class| streamed().filter(|own| own.class == class).map(|own| self.slices(own).0).max();
         let joins = |operand: &Operand, lone: Class| {
-            let is_constant = matches!(self.layout.value(operand).role, Role::Constant(_));
-            let is_mask = is_constant && operand.axes.iter().all(|&index| !self.layout.parallel[index]);
+            let is_mask = self.layout.work.masks.contains(&operand.value);
             lone == operand.class || (is_mask && slices(lone) < slices(operand.class))
         };
         let channel = |operand: &Operand| {

@@ -21,7 +21,8 @@ const VECTOR_BITS: i64 = 512;
 const MIN_LANES: i64 = 16;
 /// A loop of fewer vectors than this takes narrower ones, rather than compute a part of one in vain.
 const FEW_VECTORS: i64 = 8;
-const THIN_PRODUCT: i64 = 16;
+/// A product with fewer rows or columns takes as long as its larger factor does to arrive.
+pub const THIN_PRODUCT: i64 = 16;
 /// Keeps the cost model finite, so that the trial reaches the code generator and gets its reason.
 const UNSUPPORTED_BODY_CYCLES: f64 = 1e5;
 

@@ -64,6 +64,8 @@ pub struct Work {
     pub sides: BTreeMap<usize, usize>,
     /// The value of a factor that lies in block floating point.
     pub blocks: Option<usize>,
+    /// The values that tell a reduced loop from its padding.
+    pub masks: Vec<usize>,
 }
 
 impl Work {
@@ -75,7 +77,7 @@ impl Work {
         precision: Precision,
     ) -> Result<Work, Error> {
         let (operations, used, sides) = Default::default();
-        let mut work = Work { graph: graph.clone(), operations, used, sides, blocks: None };
+        let mut work = Work { graph: graph.clone(), operations, used, sides, blocks: None, masks: Vec::new() };
         let mut kept = BTreeMap::new();
         work.reduce_into_outputs();
         match contraction {
@@ -263,7 +265,11 @@ impl Work {
             Some(value) if self.graph.reductions.len() > 1 => {
                 self.graph.terms.add(Element::I32, Source::Argument(value))
             }
-            _ => self.graph.add_value(ones).1,
+            _ => {
+                let (value, term) = self.graph.add_value(ones);
+                self.masks.push(value);
+                term
+            }
         };
         let terms = &mut self.graph.terms;
         let (zero, otherwise_term) = (terms.constant(Scalar::zero(Element::I32)), terms.constant(otherwise));

@@ -9,7 +9,7 @@ import numpy as np
 from .bodies import body, cast
 from .choices import Choices
 from .function import Extent, Function, Generic
-from .graphs import Graph
+from .graphs import Graph, Layers
 from .numbers import bits, is_float
 from .operands import ELEMENTS, deliver, source
 from .rewrites import Rewrites
@@ -290,12 +290,17 @@ class Writer:
         [rows] = self.extents(choices, "m", 64, "m", "m").values()
         return Graph(self.function, choices, rows).results(choices)
 
+    def layers(self, choices):
+        rows = choices.pick("multiple", {128: 5, 32: 1, 4: 1})
+        rows *= choices.number("rows", 256 // rows, 512 // rows)
+        return Layers(self.function, choices / "graph", Extent(rows, choices.chance("dynamic", 0.1))).results(choices)
+
     def rewrite(self, choices):
         return Rewrites(self.function, choices, self.loops(choices, {2: 6, 1: 2, 3: 4}, 6000)).results()
 
 
 KINDS = {"map": 18, "reduction": 17, "contraction": 38, "convolution": 15, "rows": 8, "chain": 4, "graph": 12}
-KINDS |= {"rewrite": 20}
+KINDS |= {"rewrite": 20, "layers": 3}
 
 
 @dataclass

@@ -13,14 +13,17 @@ STEPS = {"product": 5, "sum": 4, "transpose": 2, "slice": 3, "insert": 4, "pad":
 class Graph:
     """Integers keep every result exact, however many steps lead to it."""
 
+    types, steps, returned = {"i32": 3, "i8": 3, "i16": 1}, STEPS, 0.3
+    # Rows of whole words need no host, so most graphs have only those.
+    multiples, widths = {4: 3, 16: 1, 1: 1}, (1, 48)
+
     def __init__(self, function, choices, rows):
-        self.function, self.element = function, choices.pick("type", {"i32": 3, "i8": 3, "i16": 1})
-        # Rows of whole words need no host, so most graphs have only those.
-        self.step = choices.pick("multiple", {4: 3, 16: 1, 1: 1})
+        self.function, self.element = function, choices.pick("type", self.types)
+        self.step = choices.pick("multiple", self.multiples)
         self.tensors = [source(function, choices, [rows, self.extent(choices, "width")], self.element)]
 
     def extent(self, choices, name):
-        return Extent(self.step * choices.number(name, 1, 48 // self.step))
+        return Extent(self.step * choices.number(name, *(-(-width // self.step) for width in self.widths)))
 
     def stored(self, generic, extents, scalar):
         return generic.store(extents, cast(generic, scalar, self.element))[0]
@@ -99,7 +102,15 @@ class Graph:
         for at in range(choices.number("steps", 2, 10)):
             own = choices / f"step{at}"
             x = self.tensors[-1] if own.chance("latest", 0.7) else own.pick("from", self.tensors)
-            name = own.pick("step", STEPS)
+            name = own.pick("step", self.steps)
             needs_static = name in ("pad", "transpose") and any(extent.dynamic for extent in x.extents)
             self.tensors.append(getattr(self, "sum" if needs_static else name)(own, x))
-        return [x for at, x in enumerate(self.tensors[1:-1]) if choices.chance(f"returns{at}", 0.3)] + self.tensors[-1:]
+        others = [x for at, x in enumerate(self.tensors[1:-1]) if choices.chance(f"returns{at}", self.returned)]
+        return others + self.tensors[-1:]
+
+
+class Layers(Graph):
+    """Its tensors are large enough to stay in the memory tiles."""
+
+    types, steps, returned = {"i8": 3, "i16": 2}, STEPS | {"product": 16, "fold": 4, "gather": 0.3}, 0.1
+    multiples, widths = {32: 3, 16: 1}, (64, 160)

@@ -1,7 +1,7 @@
 """Runs cases and says what became of each."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -123,10 +123,14 @@ def judge(tools, cases, confirm=True):
 
     references = _by_halves(cases, on_cpu) if confirm else [None] * len(cases)
     verdicts = []
-    for case, outcome, reference in zip(cases, _by_halves(cases, on_npu), references, strict=True):
+    for case, first, reference in zip(cases, _by_halves(cases, on_npu), references, strict=True):
+        outcome, refusals = first, []
+        if isinstance(outcome, Failure) and tools.is_beyond_the_cpu(case.text(), case.flags):
+            [outcome] = _by_halves([replace(case, flags=[*case.flags, "--iree-amdaie-cpu-fallback=false"])], on_npu)
+            refusals = re.findall("cannot run on the NPU: (.*)", str(outcome)) if isinstance(outcome, Failure) else []
         verdict = Verdict(FAILED, [str(outcome)]) if isinstance(outcome, Failure) else _verdict(tools, case, *outcome)
-        if isinstance(outcome, Failure) and (reason := tools.refusal_by_cpu(case.text(), case.flags)):
-            verdict = Verdict(REFUSED, [reason])
+        if refusals:
+            verdict = Verdict(REFUSED, refusals[:1])
         elif isinstance(reference, Failure):
             verdict.unconfirmed = f"llvm-cpu fails: {reference}"
         elif reference and verdict.outcome == FAILED:

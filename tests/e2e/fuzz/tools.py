@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import re
 import resource
 import shutil
 import signal
@@ -80,16 +79,13 @@ class Tools:
         fixed = [harness.AMD_AIE, f"--iree-load-plugin={self.plugins['compiler']}", f"--iree-amdaie-report={report}"]
         return self._compile(text, [*fixed, *flags]), json.loads(report.read_text())["dispatches"]
 
-    def refusal_by_cpu(self, text, flags):
-        """Why the NPU does not take a program that llvm-cpu cannot compile, with the plugin or without."""
+    def is_beyond_the_cpu(self, text, flags):
+        """Whether llvm-cpu cannot compile a program without the plugin either."""
         try:
             self.compile_for_cpu(text, flags, FALLBACK)
         except Failure:
-            try:
-                self.compile(text, [*flags, "--iree-amdaie-cpu-fallback=false"])
-            except Failure as failure:
-                return next(iter(re.findall("cannot run on the NPU: (.*)", str(failure))), None)
-        return None
+            return True
+        return False
 
     def run(self, module, functions, environment):
         """Calls each function in one process, so each launch finds the array as the one before left it."""

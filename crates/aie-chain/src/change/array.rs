@@ -10,7 +10,6 @@ use aie_image::Op;
 use aie_image::payload::{Block, Payload, Step};
 
 use super::crossings::{Crossing, crossings};
-use crate::memory_tiles::{register_at, tile_of};
 
 /// Unchanged words that cost less to write again than a second block write would.
 const MAX_GAP: usize = 6;
@@ -69,7 +68,7 @@ impl Delta {
     /// Those of one list of each replaced design that are in its replaced columns.
     fn blocks(&self, list: fn(&Payload) -> &Vec<Block>) -> impl Iterator<Item = &Block> {
         let own =
-            move |(&column, old)| list(Arc::as_ref(old)).iter().filter(move |block| tile_of(block).column == column);
+            move |(&column, old)| list(Arc::as_ref(old)).iter().filter(move |block| block.tile().column == column);
         self.replaced.iter().flat_map(own)
     }
 
@@ -104,7 +103,7 @@ impl Array {
             self.hand_over(design, &mut delta);
             delta.stop = delta.blocks(|old| &old.stop).cloned().collect();
             // A core that still ran could start a channel that has just been reset.
-            delta.stop.sort_by_key(|block| register_at(block.address) != Some(Register::CoreControl));
+            delta.stop.sort_by_key(|block| block.register() != Some(Register::CoreControl));
             let cleared = other_routes(delta.blocks(|old| &old.routes), design);
             for block in cleared.iter().chain(&design.configuration).chain(&design.routes) {
                 // Launches write a shim's descriptors too.
@@ -155,7 +154,7 @@ impl Array {
 
 /// Those that a design has anything to run or to route in.
 pub fn columns(design: &Payload) -> BTreeSet<u8> {
-    [&design.routes, &design.start].into_iter().flatten().map(|block| tile_of(block).column).collect()
+    [&design.routes, &design.start].into_iter().flatten().map(|block| block.tile().column).collect()
 }
 
 /// Zeros for the `old` switch registers that the new design does not set.

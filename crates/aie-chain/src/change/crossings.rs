@@ -3,7 +3,7 @@
 use aie_arch::{Channel, Neighbour, Register, Tile};
 use aie_image::payload::{Block, Payload};
 
-use crate::memory_tiles::{chains, register_at, tile_of};
+use crate::memory_tiles::chains;
 
 #[derive(Clone, Copy)]
 pub struct Crossing {
@@ -28,8 +28,8 @@ pub fn crossings(design: &Payload) -> Vec<Crossing> {
 
 /// Whether a block is a register of one of these channels.
 pub fn is_of(crossings: &[Crossing], block: &Block) -> bool {
-    let Some(Register::ChannelControl(channel) | Register::ChannelQueue(channel)) = register_at(block.address) else {
+    let Some(Register::ChannelControl(channel) | Register::ChannelQueue(channel)) = block.register() else {
         return false;
     };
-    crossings.iter().any(|own| own.tile == tile_of(block) && own.channel == channel)
+    crossings.iter().any(|own| own.tile == block.tile() && own.channel == channel)
 }

@@ -12,7 +12,6 @@ use aie_image::{Op, Patch, Write};
 use super::issue::{Change, issue_cycles};
 use super::seats::Shift;
 use crate::Run;
-use crate::memory_tiles::{register_at, tile_of};
 
 /// A short run has no time to spare, so a descriptor may be prepared so many runs ahead.
 pub const MAX_LEAD: usize = 8;
@@ -29,7 +28,11 @@ fn address(shim: Tile, id: u8) -> u32 {
 
 fn id_at(address: u32) -> Option<DescriptorId> {
     let is_in_shim = Tile::split_address(address).0.kind() == TileKind::Shim;
-    if let Some(Register::Descriptor(id, 0)) = register_at(address).filter(|_| is_in_shim) { Some(id) } else { None }
+    if let Some(Register::Descriptor(id, 0)) = Register::at_address(address).filter(|_| is_in_shim) {
+        Some(id)
+    } else {
+        None
+    }
 }
 
 /// The descriptor that `op` writes or patches.
@@ -44,7 +47,7 @@ pub fn target(op: &Op) -> Option<u32> {
 
 /// The descriptor that a write of this word queues.
 pub fn queued(address: u32, value: u32) -> Option<u32> {
-    matches!(register_at(address), Some(Register::ChannelQueue(_))).then_some(())?;
+    matches!(Register::at_address(address), Some(Register::ChannelQueue(_))).then_some(())?;
     Register::Descriptor(Task::decode(value).first, 0).address(Tile::split_address(address).0)
 }
 
@@ -54,7 +57,7 @@ pub fn in_use(run: &Run) -> BTreeSet<u32> {
 
 /// The design without its shims' descriptors, and those. There is none if the design does more with them than hold them.
 pub fn parted(design: &Payload) -> Option<(Payload, Preloaded)> {
-    let is_of_shim = |block: &Block| tile_of(block).kind() == TileKind::Shim;
+    let is_of_shim = |block: &Block| block.tile().kind() == TileKind::Shim;
     (!design.start.iter().any(is_of_shim)).then_some(())?;
     let (mut configuration, mut preloaded) = (Vec::new(), Preloaded::new());
     for mut block in design.configuration.iter().cloned() {

@@ -14,7 +14,6 @@ use super::crossings::is_of;
 use super::issue::{Change, Pause, issue_cycles, until_idle};
 use super::overlay::{Overlay, word};
 use super::packets::{Batch, COLUMN_IS_READY, Column, MEMORY_TILE_IS_READY, SENTINEL};
-use crate::memory_tiles::{register_at, tile_of};
 use crate::routes::Routes;
 
 #[derive(Default)]
@@ -50,12 +49,7 @@ struct Phases {
 
 /// A design's switch settings in one shim. An absent one is zero.
 fn shim_routes(design: Option<&Payload>, shim: Tile) -> BTreeMap<u32, u32> {
-    design
-        .iter()
-        .flat_map(|own| &own.routes)
-        .filter(|block| tile_of(block) == shim)
-        .flat_map(Block::addressed)
-        .collect()
+    design.iter().flat_map(|own| &own.routes).filter(|block| block.tile() == shim).flat_map(Block::addressed).collect()
 }
 
 /// Joins the shim's channel to the packets' lane alone, and afterwards to what `new` has. Gives those registers.
@@ -64,7 +58,7 @@ fn lend_channel(overlay: Overlay, shim: Tile, old: Option<&Payload>, new: &Paylo
     let value = |routes: &BTreeMap<u32, u32>, address: u32| routes.get(&address).copied().unwrap_or(0);
     let [(mux, bits), slave, (lane, from_channel)] = overlay.shim_settings(shim);
     let is_fed = |&(&address, &value): &(&u32, &u32)| {
-        value == from_channel && address != lane && matches!(register_at(address), Some(Register::Master(_)))
+        value == from_channel && address != lane && matches!(Register::at_address(address), Some(Register::Master(_)))
     };
     let fed = BTreeSet::from_iter(old.iter().chain(&new).filter(is_fed).map(|(&address, _)| address));
     // An output that passes to the other channel must be ready for its head start.
@@ -102,15 +96,15 @@ impl Loader {
         (!delta.settings.is_empty() || !delta.start.is_empty()).then_some(())?;
         // Columns are not in step, so the instruction stream holds a crossing channel in reset before any lock changes.
         for block in &delta.stop {
-            if tile_of(block).kind() == TileKind::Shim || (is_of(&delta.crossings[0], block) && block.words != [0]) {
+            if block.tile().kind() == TileKind::Shim || (is_of(&delta.crossings[0], block) && block.words != [0]) {
                 phases.before.extend(ops([block.clone()]));
             } else {
-                columns.entry(tile_of(block).column).or_default().stop.push(block);
+                columns.entry(block.tile().column).or_default().stop.push(block);
             }
         }
         let (of_shims, of_others): (Vec<&Setting>, _) =
-            delta.settings.iter().partition(|own| tile_of(&own.block).kind() == TileKind::Shim);
-        of_others.into_iter().for_each(|own| columns.entry(tile_of(&own.block).column).or_default().settings.push(own));
+            delta.settings.iter().partition(|own| own.block.tile().kind() == TileKind::Shim);
+        of_others.into_iter().for_each(|own| columns.entry(own.block.tile().column).or_default().settings.push(own));
         // Where each packet is a transfer, a second round of them would hold the instruction stream up.
         let routes = Routes::of(design);
         let can_start = |own: &&ShimChannel| device.chip().joins_control_packets() && routes.can_start(**own, channel);
@@ -121,11 +115,11 @@ impl Loader {
             |column: u8| open.iter().any(|own| own.column == column && own.channel.direction == Direction::Mm2s);
         let mut late_starts = Vec::new();
         for block in &delta.start {
-            let sends_away = is_filled(tile_of(block).column) && routes.starts_sending_away(block);
-            if tile_of(block).kind() == TileKind::Shim || is_of(&delta.crossings[1], block) || sends_away {
+            let sends_away = is_filled(block.tile().column) && routes.starts_sending_away(block);
+            if block.tile().kind() == TileKind::Shim || is_of(&delta.crossings[1], block) || sends_away {
                 late_starts.push(block.clone());
             } else {
-                columns.entry(tile_of(block).column).or_default().start.push(block);
+                columns.entry(block.tile().column).or_default().start.push(block);
             }
         }
         columns.retain(|_, column| !column.is_empty());

@@ -10,7 +10,6 @@ use aie_image::payload::Block;
 
 use super::array::Setting;
 use super::overlay::{MEMORY_ID, id_of};
-use crate::memory_tiles::{register_at, tile_of};
 
 const HEADER_WORDS: usize = 2;
 const SHORTEST: usize = HEADER_WORDS + 1;
@@ -116,8 +115,9 @@ impl Column<'_> {
         let sentinel = |value: u32| Packet { id: id_of(top), offset, words: vec![value] };
         // It must not send until the cores' switches are set.
         let is_early = |block: &Block| {
-            let sends = matches!(register_at(block.address), Some(Register::ChannelQueue(own)) if own.direction == Direction::Mm2s);
-            is_filled && tile_of(block).kind() == TileKind::Memory && !sends
+            let sends =
+                matches!(block.register(), Some(Register::ChannelQueue(own)) if own.direction == Direction::Mm2s);
+            is_filled && block.tile().kind() == TileKind::Memory && !sends
         };
         let mut early = in_order(self.stop.iter().copied());
         early.extend(self.loading(chip, is_early));

@@ -10,7 +10,7 @@ use super::replay::{Part, Replay};
 use crate::Run;
 use crate::memory_tiles::chains;
 use crate::routes::Routes;
-use crate::steps::{Reader, Use};
+use crate::steps::Reader;
 
 const KIND: TileKind = TileKind::Memory;
 
@@ -38,7 +38,7 @@ pub struct Detour {
 
 impl Store {
     pub fn written_by(run: &Run) -> Option<(Store, Detour)> {
-        let tensor = run.reaches.iter().position(|&(_, kind)| kind != Use::Reads)?;
+        let tensor = run.only_result()?;
         let (mut store, mut detour) = (Store { words: 0, places: BTreeMap::new() }, Detour::default());
         replay(run, tensor, &mut detour, |own, detour| {
             let mut writers = vec![None; *own.cores.iter().flat_map(|own| &own.words).max()? as usize + 1];

@@ -33,8 +33,8 @@ pub fn note_readers(actions: &mut [Action]) {
 }
 
 fn readers(run: &Run, later: &[Action]) -> Option<Vec<Reader>> {
-    let results = Vec::from_iter(uses(run).filter(|(.., kind)| *kind != Use::Reads));
-    let [(_, result, _)] = &results[..] else { return None };
+    let tensor = run.only_result()?;
+    let result = in_work(run.places[tensor], run.reaches[tensor].0)?;
     (run.dispatch.is_some() && (LEAST_BYTES..=MOST_BYTES).contains(&result.len())).then_some(())?;
     // The bytes that may still hold the result, and those that are sure to.
     let mut possible = RangeSet::from_iter([result.clone()]);

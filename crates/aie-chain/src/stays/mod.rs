@@ -40,10 +40,14 @@ struct Stay {
     detours: Vec<Rc<Detour>>,
 }
 
+/// What is worked out once for a layer and a list, and may not exist.
+type Known<Item, T> = HashMap<(Layer, Vec<Item>), Option<T>>;
+
 #[derive(Default)]
 struct Keeper {
-    stays: HashMap<(Layer, Vec<(Layer, usize, usize)>), Option<Rc<Stay>>>,
-    variants: HashMap<(Layer, Vec<(*const Detour, i64)>), Option<Variant>>,
+    /// By each reader's layer, tensor and first word.
+    stays: Known<(Layer, usize, usize), Rc<Stay>>,
+    variants: Known<(*const Detour, i64), Variant>,
     footprints: HashMap<*const Payload, i64>,
     /// The runs for which a store lives, and its words.
     stores: Vec<(Range<usize>, Range<i64>)>,

@@ -9,11 +9,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use aie_arch::{Chip, Register, Tile, TileKind};
+use aie_arch::{Chip, TileKind};
+use aie_chain::overlap;
 use aie_codegen::relocate::{Routine, relink, routines};
-use aie_image::payload::{Block, Payload};
+use aie_image::payload::{Block, LINE_BYTES, Payload};
 
-const LINE_BYTES: usize = 16;
 const LINES: usize = TileKind::Core.limits().program_memory.0 as usize / LINE_BYTES;
 
 /// A chip, and the words of a program for it.
@@ -22,9 +22,7 @@ type Program<'a> = (Chip, &'a [u32]);
 type Uses = BTreeMap<usize, usize>;
 
 fn program<'a>(payload: &Payload, block: &'a Block) -> Option<Program<'a>> {
-    let (tile, offset) = Tile::split_address(block.address);
-    let is_program = matches!(Register::at(tile.kind(), offset), Some(Register::Program(_)));
-    is_program.then_some((payload.device.chip(), &block.words))
+    block.is_program().then_some((payload.device.chip(), &block.words))
 }
 
 /// How many more times a line is written if a new routine needs it at `times`, which are in order.
@@ -37,7 +35,7 @@ fn added_writes(uses: &Uses, times: &[usize]) -> usize {
 }
 
 fn is_clear(lines: &Range<usize>, taken: &[Range<usize>]) -> bool {
-    taken.iter().all(|other| other.end <= lines.start || lines.end <= other.start)
+    taken.iter().all(|other| overlap(lines, other).is_none())
 }
 
 /// Program memory, in stretches of lines that are used alike, by their first lines.
@@ -148,7 +146,7 @@ pub fn keep_resident(payloads: &[Arc<Payload>], runs: impl Iterator<Item = usize
         let configuration = payload.configuration.iter().flat_map(blocks).collect();
         Arc::new(Payload { configuration, ..Payload::clone(payload) })
     };
-    payloads.iter().map(moved).collect()
+    if linked.is_empty() { payloads.to_vec() } else { payloads.iter().map(moved).collect() }
 }
 
 #[cfg(test)]

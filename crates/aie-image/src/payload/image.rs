@@ -6,21 +6,29 @@ use super::{Block, Payload};
 use crate::{Write, pdi};
 
 /// Program memory is written in lines of 128 bits, and the loader's DMA starts on one.
-const LINE_WORDS: usize = 4;
+pub const LINE_BYTES: usize = 16;
 
 impl Block {
     pub fn addressed(&self) -> impl Iterator<Item = (u32, u32)> {
         self.words.iter().zip(0u32..).map(|(&word, at)| (self.address.wrapping_add(4 * at), word))
     }
 
-    fn register(&self) -> Option<Register> {
-        let (tile, offset) = Tile::split_address(self.address);
-        Register::at(tile.kind(), offset)
+    pub fn tile(&self) -> Tile {
+        Tile::split_address(self.address).0
+    }
+
+    /// Its first.
+    pub fn register(&self) -> Option<Register> {
+        Register::at_address(self.address)
+    }
+
+    pub fn is_program(&self) -> bool {
+        matches!(self.register(), Some(Register::Program(_)))
     }
 
     /// The words that must be written together.
     pub fn line_words(&self) -> usize {
-        if matches!(self.register(), Some(Register::Program(_))) { LINE_WORDS } else { 1 }
+        if self.is_program() { LINE_BYTES / 4 } else { 1 }
     }
 
     /// The block with its last line filled up.
@@ -41,7 +49,7 @@ impl Block {
     fn image_writes(&self) -> Vec<Write> {
         let is_memory =
             matches!(self.register(), Some(Register::Data(_) | Register::Program(_) | Register::Descriptor(..)));
-        if is_memory && self.address.is_multiple_of(4 * LINE_WORDS as u32) {
+        if is_memory && self.address.is_multiple_of(LINE_BYTES as u32) {
             return vec![self.in_whole_lines().into_write()];
         }
         self.addressed().map(|(address, value)| Write::Word { address, value }).collect()

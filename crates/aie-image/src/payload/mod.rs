@@ -15,6 +15,7 @@ mod tasks;
 use aie_arch::{Channel, Device};
 pub use chain::{Address, Chain, Library, Link, Role};
 pub use expr::{Counter, Expr, Operator};
+pub use image::LINE_BYTES;
 pub use launch::{Launch, LaunchBuffer, Source};
 pub use staging::Staging;
 pub use stored::{MAGIC, VERSION, version_of};

@@ -163,8 +163,7 @@ pub fn schedule(payload: &Payload, Unrolled { moves, writes, has_empty_loop }: U
 /// If `write` gives a core the tokens for its run, the wait until the core has taken the last.
 fn until_taken(write: &Write) -> Option<Op> {
     let &Write::Word { address, .. } = write else { return None };
-    let (tile, offset) = Tile::split_address(address);
-    let is_lock = matches!(Register::at(tile.kind(), offset), Some(Register::Lock(_)));
+    let is_lock = matches!(Register::at_address(address), Some(Register::Lock(_)));
     is_lock.then_some(Op::Poll { address, value: 0, mask: Limits::MAX_LOCK_VALUE.into() })
 }
 

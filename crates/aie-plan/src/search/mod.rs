@@ -158,13 +158,12 @@ impl<'a> Search<'a> {
         };
         let traffic = Traffic::of(&schedule, &analysis.graph.extents);
         let masked = analysis.layout(&plan.vector_loops, geometry.padded_reductions())?;
-        let core = match masked.operands.len() > layout.operands.len() {
-            true => CoreCost::new(Geometry { layout: &masked, plan }, analysis.options.device.chip(), false),
-            false => core,
-        };
+        let geometry = Geometry { layout: &masked, plan };
+        let has_masks = masked.operands.len() > layout.operands.len();
+        let core = if has_masks { CoreCost::new(geometry, analysis.options.device.chip(), false) } else { core };
         let cost = Cost::new(geometry, &analysis.options, core, &traffic);
         let rank = cost.rank(cost.rough_cycles());
-        Ok(Some(Candidate { rank, plan: plan.clone(), layout: layout.clone(), core, traffic }))
+        Ok(Some(Candidate { rank, plan: plan.clone(), layout: masked, core, traffic }))
     }
 
     /// Says why there is no plan, and which flag is in the way if one is.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use aie_ir::Error;
+use aie_ir::{Error, Expr};
 use aie_tile::geometry::Geometry;
 use aie_tile::graph::contraction::Contraction;
 use aie_tile::graph::{Graph, LoopSet};
@@ -60,13 +60,18 @@ pub fn best_first(tilings: Vec<(Rc<Layout>, Plan)>, options: &Options) -> VecDeq
 
 fn vector_loop_choices(graph: &Graph, contraction: Option<&Contraction>) -> Vec<Vec<usize>> {
     let Some(contraction) = contraction else { return (0..graph.extents.len()).map(|index| vec![index]).collect() };
+    // Packed codes can be cut only along their own rows, however short those are.
+    let is_row_of_codes = |index: &usize| {
+        let mut packed = graph.values.iter().filter(|value| value.element.stored_bits() < 8);
+        packed.any(|value| value.strides.get(index).and_then(Expr::constant) == Some(1))
+    };
     // A loop much shorter than another of its role, such as a convolution's window, would be mostly padding.
     let long = |loops: &LoopSet| {
         // A dynamic extent beside a static one may well be a batch of one.
         let fixed = loops.iter().filter_map(|&index| graph.extents[index].constant()).max().filter(|&most| most >= 4);
         let extent = |&index: &usize| graph.extents[index].constant().or(fixed).unwrap_or(i64::MAX).min(32);
         let longest = loops.iter().map(extent).max().unwrap_or(0);
-        loops.iter().filter(|index| 2 * extent(index) > longest).copied().collect::<Vec<_>>()
+        loops.iter().filter(|index| 2 * extent(index) > longest || is_row_of_codes(index)).copied().collect::<Vec<_>>()
     };
     let [left, right] = [long(&contraction.own_loops[0]), long(&contraction.own_loops[1])];
     let mut choices = Vec::new();

@@ -8,6 +8,7 @@ mod stored;
 mod weights;
 
 use aie_ir::{Element, Generic, LoopKind, Operand, Subscript};
+use aie_tile::layout::THIN_PRODUCT;
 pub use blocks::{may_pack, pack_weights};
 pub use stored::narrow_intermediates;
 
@@ -17,8 +18,6 @@ use crate::mlir::{Attr, DYNAMIC, Op, Type, Value};
 
 /// The ops that may lie between a weight and its use.
 const MAX_DISTANCE: usize = 12;
-/// A product with fewer rows takes less time than a dispatch that rounds its inputs.
-const THIN_PRODUCT: i64 = 16;
 
 /// `factors` are the positions of the inputs that the summed product takes as they are.
 pub fn round_inputs(op: Op, generic: &Generic<Value>, factors: &[usize], fast: bool) -> Result<()> {
@@ -49,6 +48,7 @@ fn is_rounded_ahead(generic: &Generic<Value>, factor: Value) -> bool {
     }
     // One term for each result, as in positions times frequencies, needs no multiplier and may need all its bits.
     let is_outer = generic.inputs.iter().all(|input| points(generic, input, LoopKind::Reduction) == 1);
+    // It takes less time than a dispatch that rounds its inputs.
     let is_thin = generic.inputs.iter().any(|input| points(generic, input, LoopKind::Parallel) < THIN_PRODUCT);
     !is_outer && (is_constant(factor) || (!is_thin && is_callers(factor)))
 }
