@@ -71,19 +71,6 @@ def test_narrow_designs_are_loaded_side_by_side(tmp_path):
     assert first["change_cycles"] > 10 * second["change_cycles"]
 
 
-@pytest.mark.parametrize(("device", "early_channels"), [("npu1_4col", 1), ("npu4", 2)])
-def test_operands_set_out_beside_the_control_packets_on_npu4(tmp_path, device, early_channels):
-    graph, trace = Graph(), tmp_path / "trace.json"
-    x = graph.softmax(graph.contract("k,nk->n", graph.input("512xf32"), graph.weights(512, 512, fan_in=512)))
-    compare(tmp_path, graph.source(x), f"--iree-amdaie-target-device={device}", env={"AMDAIE_TRACE": trace})
-    events = json.loads(trace.read_text())["traceEvents"]
-    [shim] = {own["pid"] for own in events if own.get("args") == {"name": "shim (0, 0)"}}
-    senders = {own["tid"] for own in events if own["pid"] == shim and "MM2S" in own.get("args", {}).get("name", "")}
-    cores_start = min(own["ts"] for own in events if own["name"] == "compute")
-    early = {own["tid"] for own in events if own["ph"] == "X" and own["ts"] < cores_start}
-    assert len(senders & early) == early_channels
-
-
 def test_dynamic_extents_are_one_command_without_a_prediction(tmp_path):
     program = compare(tmp_path, perceptron(2, "?"), env=LOST_STATE, extents=(100, 1)).program
     [main] = program.report()["functions"]

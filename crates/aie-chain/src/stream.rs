@@ -233,3 +233,30 @@ fn poll_for_room(ops: &mut [Op]) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use aie_arch::{Channel, DescriptorId, Tile};
+
+    use super::*;
+
+    #[test]
+    fn only_an_open_channel_whose_descriptor_is_free_gets_a_head_start() {
+        let at = |register: Register| register.address(Tile::shim(0)).unwrap();
+        let place = |id: u8| at(Register::Descriptor(DescriptorId(id), 0));
+        let queue = |index: u8| at(Register::ChannelQueue(Channel::mm2s(index)));
+        let task = |index: u8, id: u8| {
+            let value = Task { first: DescriptorId(id), runs: 1, issue_token: false }.encode().unwrap();
+            let patch = Op::Patch(Patch { address: place(id) + 4, buffer: 0, offset: 0 });
+            [patch, Write::Word { address: queue(index), value }.into()]
+        };
+        // The packets have channel 0 and descriptor 2, and a task may not overtake one that waits for that.
+        let (open_queues, unready) = ([queue(1)].into(), [place(2)].into());
+        let pause = Pause { rests: [0; 2], open_queues, head_start: 0, unready, slack: 0 };
+        let mut ops = [task(0, 0), task(1, 1), task(1, 2), task(1, 3)].concat();
+        ops.push(until_idle(Tile::shim(0), Channel::s2mm(0)));
+        let ends = descriptors_first(&mut ops, &Relocation::default(), Some(&pause));
+        let early = ops[..ends[WHILE_CORES_LOAD]].iter().filter(|op| !matches!(op, Op::Patch(_)));
+        assert!(early.eq([&task(1, 1)[1]]));
+    }
+}

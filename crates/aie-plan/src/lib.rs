@@ -34,7 +34,17 @@ pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Error> {
         return attention::plan(&attention, options);
     }
     let analysis = Analysis::of(dispatch, options)?;
-    memo::plan_once(&analysis, || trial::choose(&analysis))
+    memo::plan_once(&analysis, || match trial::choose(&analysis) {
+        // Each row of cores takes descriptors and channels of the memory tiles.
+        Err(Error::DoesNotFit(reason)) => match options.device.with_rows(u32::from(options.device.rows() / 2)) {
+            Ok(device) if options.device.rows() > 1 => match plan(dispatch, &Options { device, ..options.clone() }) {
+                Err(Error::DoesNotFit(_)) => Err(Error::DoesNotFit(reason)),
+                other => other,
+            },
+            _ => Err(Error::DoesNotFit(reason)),
+        },
+        other => other,
+    })
 }
 
 /// Compiles a dispatch by one of its plans, without MLIR.

@@ -13,17 +13,15 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use aie_arch::TileKind;
 use aie_image::payload::Payload;
-use aie_image::payload::pattern::WORD_BYTES;
 use detour::{Detour, Store};
 pub use lives::note_readers;
+use replay::TILE_WORDS;
 use variant::{Placed, Variant};
 
 use crate::Run;
 use crate::steps::{Reader, overlap};
 
-const TILE_WORDS: i64 = TileKind::Memory.limits().data_memory.0 as i64 / WORD_BYTES;
 /// Stores start on a multiple of this, so that equal layers beside slightly different neighbours get the same design.
 const ALIGNMENT_WORDS: i64 = 1024;
 

@@ -8,10 +8,10 @@ use aie_image::payload::pattern::{Pattern, WORD_BYTES};
 use aie_image::payload::{Move, Payload};
 use rangemap::RangeSet;
 
-use super::TILE_WORDS;
 use crate::memory_tiles::{Chains, chains, starts};
 
 const KIND: TileKind = TileKind::Memory;
+pub const TILE_WORDS: i64 = KIND.limits().data_memory.0 as i64 / WORD_BYTES;
 /// Bounds the time and the memory of one channel's replay.
 const MAX_WORDS: usize = 1 << 20;
 const NOTHING: u32 = u32::MAX;
