@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::error::Result;
 use crate::ir::json;
-use crate::mlir::Op;
+use crate::mlir::{Op, Passes};
 use crate::passes::{self, chain};
 use crate::session::Session;
 use crate::{flags, report, summary, target};
@@ -24,6 +24,9 @@ pub fn before_pass(session: &Session, pass: &str, program: Op) -> Result<()> {
             json::set_text(program, FLAGS, &settings().recorded())?;
         }
         passes::PREPARE => program.remove_attr(FLAGS),
+        "iree-util-fixed-point-iterator" if has_scattered_initializers(program) && target::has_backend(program) => {
+            Passes::run_apart(program, "iree-util-combine-initializers")?;
+        }
         "iree-verify-input-legality" if target::has_backend(program) => {
             if settings().get(flags::PRECISION) == "fast" {
                 passes::narrow_intermediates(program)?;
@@ -42,6 +45,12 @@ pub fn before_pass(session: &Session, pass: &str, program: Op) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// Each packed weight leaves a few, and each costs IREE's passes a set-up. IREE joins them once it has formed dispatches.
+fn has_scattered_initializers(program: Op) -> bool {
+    let has_dispatches = program.children().iter().any(|op| op.name().ends_with(".executable"));
+    program.children_named("util.initializer").len() > 1 && !has_dispatches
 }
 
 pub fn before_nested_pass(pass: &[u8], function: Op) {

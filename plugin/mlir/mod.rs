@@ -9,7 +9,7 @@ mod op;
 pub use attribute::{Attr, DYNAMIC, Type, dense_literal};
 use melior::ContextRef;
 use melior::ir::Location;
-use mlir_sys::{MlirContext, MlirLocation, MlirOpPassManager, MlirStringRef};
+use mlir_sys::{MlirContext, MlirLocation, MlirOpPassManager, MlirPassManager, MlirStringRef};
 pub use op::{Block, Op, OwnedOp, Value};
 
 use crate::error::{Error, Result, fail, guard};
@@ -70,10 +70,24 @@ impl Passes {
 
     /// Lends `work` an empty pass manager for operations like `anchor`.
     pub fn scoped<T>(anchor: Op, work: impl FnOnce(Passes) -> T) -> T {
+        Passes::with_manager(anchor, |_, passes| work(passes))
+    }
+
+    /// Runs a textual pipeline on `op`, between two of the host's passes.
+    pub fn run_apart(op: Op, pipeline: &str) -> Result<()> {
+        Passes::with_manager(op, |manager, passes| {
+            passes.add(pipeline)?;
+            // SAFETY: both are live, and no pass is at work on `op`.
+            let done = unsafe { mlir_sys::mlirPassManagerRunOnOp(manager, op.raw()) };
+            (done.value != 0).then_some(()).ok_or_else(|| op.error(format!("`{pipeline}` failed")))
+        })
+    }
+
+    fn with_manager<T>(anchor: Op, work: impl FnOnce(MlirPassManager, Passes) -> T) -> T {
         // SAFETY: the manager is created here, and destroyed after its only use.
         unsafe {
             let manager = mlir_sys::mlirPassManagerCreateOnOperation(anchor.context().raw(), string(anchor.name()));
-            let result = work(Passes(mlir_sys::mlirPassManagerGetAsOpPassManager(manager)));
+            let result = work(manager, Passes(mlir_sys::mlirPassManagerGetAsOpPassManager(manager)));
             mlir_sys::mlirPassManagerDestroy(manager);
             result
         }

@@ -25,7 +25,7 @@ impl<'c> Op<'c> {
         self.raw().ptr as usize
     }
 
-    fn raw(self) -> MlirOperation {
+    pub(super) fn raw(self) -> MlirOperation {
         self.0.to_raw()
     }
 
