@@ -211,3 +211,20 @@ def test_a_window_that_fills_no_multiply_is_read_once_and_masked(tmp_path):
     program.results[0].assert_close(got, want)
     assert np.isinf(got).sum() == 8 * 9
     assert program.profile()["launches"][-1]["dram_bytes"] < got.nbytes + 6 * pixels.nbytes
+
+
+def layer_with_few_filters(kind):
+    graph = Network()
+    if kind == "quantized":
+        x = graph.requantized(graph.input("1x64x70x70xf32"), 0.03125, 5)
+        return graph.source(graph.quantized_layer("conv_2d_nchw_fchw", x, [2, 64, 7, 7]))
+    x = graph.pad(graph.input("?x32x110x95xf32"))
+    return graph.source(graph.convolution(x, graph.weights(3, 32, 5, 5, fan_in=800)))
+
+
+@pytest.mark.parametrize(("kind", "precision", "tolerance"), [("quantized", "exact", None), ("rounded", "bf16", 0.01)])
+def test_a_large_window_with_few_filters_is_summed_by_rows(tmp_path, kind, precision, tolerance):
+    flag = f"--iree-amdaie-precision={precision}"
+    outcome = compare(tmp_path, layer_with_few_filters(kind), flag, tolerance=tolerance, extents=(2,))
+    assert outcome.program.profile()["commands"] == 1
+    assert "conv" in outcome.launches[-2]["name"] and "reduction" in outcome.launches[-1]["name"]

@@ -39,7 +39,7 @@ pub fn is_in_dispatch(op: Op) -> bool {
 }
 
 fn rewrite<'c>(unit: &Unit<'c>, function: Op<'c>, block: Block<'c>) -> Result<bool> {
-    let mut reader = Reader::new(function, unit.options.plan.precision);
+    let mut reader = Reader::new(function, &unit.options.plan);
     let (mut taken, mut leading) = (Vec::new(), HashSet::new());
     for op in block.ops() {
         let follows = op.operands().iter().any(|operand| leading.contains(operand));

@@ -2,6 +2,7 @@
 //!
 //! Indices always name a tensor's dimensions as the program does, so an order changes nothing but memory.
 
+use aie_arch::Device;
 use aie_ir::body::Plain;
 use aie_ir::{Element, Scalar};
 
@@ -113,6 +114,7 @@ pub struct Network<'c> {
     pub anchors: Vec<Op<'c>>,
     /// The op that is being read.
     pub anchor: Op<'c>,
+    pub device: Device,
 }
 
 impl<'c> std::ops::Index<Id> for Network<'c> {
@@ -127,8 +129,8 @@ pub fn natural(rank: usize) -> Vec<usize> {
 }
 
 impl<'c> Network<'c> {
-    pub fn new(anchor: Op<'c>) -> Self {
-        Network { tensors: Vec::new(), constant: Vec::new(), anchors: Vec::new(), anchor }
+    pub fn new(anchor: Op<'c>, device: Device) -> Self {
+        Network { tensors: Vec::new(), constant: Vec::new(), anchors: Vec::new(), anchor, device }
     }
 
     pub fn ids(&self) -> std::ops::Range<Id> {

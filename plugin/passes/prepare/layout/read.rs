@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use aie_ir::body::{Body, NodeId, Plain, Source};
 use aie_ir::{Element, Generic, LoopKind, Scalar};
-use aie_plan::Precision;
+use aie_plan::{Options, Precision};
 
 use super::channels::{self, Convolution};
 use super::network::{Kind, Network, ONE, Part, Reduction, Size, Tensor, natural};
@@ -78,8 +78,8 @@ fn tree(body: &Body, root: NodeId, arguments: &mut impl FnMut(usize) -> Option<T
 }
 
 impl<'c> Reader<'c> {
-    pub fn new(anchor: Op<'c>, precision: Precision) -> Self {
-        Reader { network: Network::new(anchor), known: HashMap::new(), precision }
+    pub fn new(anchor: Op<'c>, options: &Options) -> Self {
+        Reader { network: Network::new(anchor, options.device), known: HashMap::new(), precision: options.precision }
     }
 
     /// The tensor that `op` gives, if a network can hold it.

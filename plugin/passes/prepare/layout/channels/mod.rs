@@ -1,5 +1,7 @@
 //! Lays out a convolution's factors so that a DMA can cut its windows: channels last, and whole words for each pixel.
 
+mod few_filters;
+
 use std::collections::BTreeSet;
 
 use aie_ir::body::Plain;
@@ -87,7 +89,8 @@ impl<'c> Convolution<'c> {
     pub fn needs_work(&self, network: &Network, rounds: bool) -> bool {
         let is_narrow = rounds || self.reads.iter().any(|read| read.element.bytes() < WORD_BYTES);
         let has_border = matches!(network[self.reads[0].tensor].kind, Kind::Assembly(..));
-        is_narrow && (has_border || !(0..2).all(|side| self.is_addressable(network, side)))
+        let is_addressable = (0..2).all(|side| self.is_addressable(network, side));
+        is_narrow && (has_border || !is_addressable || self.rows_to_part(network.device).is_some())
     }
 
     fn set(&mut self, network: &Network, side: usize, tensor: Id) {
@@ -119,12 +122,18 @@ impl<'c> Convolution<'c> {
             self.put_channels_last(network);
             self.fill_words(network, adds_taps);
         }
+        if let Some(rows) = self.rows_to_part(network.device) {
+            return self.sums_by_rows(network, op, start, rows);
+        }
+        let (order, kind) = (self.order(), Kind::Reduce(products(op, start, self.factors, self.over)));
+        network.add(Tensor { element: start.element, sizes: self.sizes, order, kind })
+    }
+
+    /// The order of the sums, with the filters last.
+    fn order(&self) -> Vec<usize> {
         let mut order = natural(self.sizes.len());
         order.sort_by_key(|own| self.reads[1].loops().contains(own));
-        let [image, weights] = self.factors;
-        let term = image.with(if op == Plain::AddF { Plain::MulF } else { Plain::MulI }, weights);
-        let kind = Kind::Reduce(Reduction { op, start, term, over: self.over });
-        network.add(Tensor { element: start.element, sizes: self.sizes, order, kind })
+        order
     }
 
     fn put_channels_last(&mut self, network: &mut Network) {
@@ -202,6 +211,10 @@ impl<'c> Convolution<'c> {
         self.over[channel - rank] = filled;
         Some(())
     }
+}
+
+fn products(op: Plain, start: Scalar, [image, weights]: [Term; 2], over: Vec<i64>) -> Reduction {
+    Reduction { op, start, term: image.with(if op == Plain::AddF { Plain::MulF } else { Plain::MulI }, weights), over }
 }
 
 /// A pooling's term over its input with the channels last, if its windows cut narrow rows and its channels are words.
