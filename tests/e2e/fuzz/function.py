@@ -1,7 +1,7 @@
 """Writes an MLIR function and evaluates it at once, so every value has both a name and its expected numbers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Value:
     numbers: Numbers
     # None for a scalar.
     extents: list | None = None
+    # The numbers of a float product's operands.
+    factors: tuple = ()
 
     @property
     def element(self):
@@ -229,7 +231,8 @@ class Generic:
         operands = [x if isinstance(x, Value) else self.constant(x, operands[0].element) for x in operands]
         source = operands[-1].element
         result = numbers.apply(op, to or ("i1" if "cmp" in op else source), *(x.numbers for x in operands))
-        return self._emit(f"{op} {listed(x.name for x in operands)} : {source}{f' to {to}' if to else ''}", result)
+        value = self._emit(f"{op} {listed(x.name for x in operands)} : {source}{f' to {to}' if to else ''}", result)
+        return replace(value, factors=tuple(x.numbers for x in operands)) if op == "arith.mulf" else value
 
     def store(self, extents, *scalars):
         """Ends a generic without reductions."""
@@ -242,7 +245,12 @@ class Generic:
         totals = []
         for op, term, start in folds:
             total = self._operand(self.outputs, start, start.extents)
-            terms = term.numbers.moved(lambda x: np.broadcast_to(x, [loop.size for loop in self.loops]))
+            summed = term.numbers
+            # A body that happens to end in a product makes a contraction, whose inputs a lossy precision rounds.
+            if op == "arith.addf" and term.factors and len(folds) == 1 and len({x for *_, x in self.inputs}) > 1:
+                factors = (numbers.as_factor(x, self.function.precision) for x in term.factors)
+                summed = numbers.apply("arith.mulf", term.element, *factors)
+            terms = summed.moved(lambda x: np.broadcast_to(x, [loop.size for loop in self.loops]))
             result = numbers.fold(op, terms, self._reduced(), total.numbers)
             totals.append(self._emit(f"{op} {total.name}, {term.name} : {term.element}", result))
             self.function.has_narrow_sum |= op == "arith.addf" and term.element != "f32"

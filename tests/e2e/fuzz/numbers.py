@@ -187,7 +187,7 @@ def fold(op, terms, axes, start):
     return apply(op, start.element, Numbers(terms.element, value, along(np.maximum, terms.error)), start)
 
 
-def _as_factor(x, precision):
+def as_factor(x, precision):
     """Adds what a lossy precision may take from a contraction's input. Sixteenths below 4 lose nothing."""
     if precision == "exact" or (
         not x.error.any() and np.array_equal(x.value * 16, np.rint(x.value * 16).clip(-63, 63))
@@ -215,7 +215,7 @@ def contract(a, b, axes, start, precision):
         return apply(
             "arith.addi", start.element, Numbers(total.element, total.value, total.error + (not is_sure)), start
         )
-    a, b = _as_factor(a, precision), _as_factor(b, precision)
+    a, b = as_factor(a, precision), as_factor(b, precision)
     magnitude = dot(np.abs(a.value), np.abs(b.value))
     error = dot(np.abs(a.value) + a.error, np.abs(b.value) + b.error) - magnitude
     # A product of narrow floats may be rounded to their type.
