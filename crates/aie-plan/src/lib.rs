@@ -19,6 +19,7 @@ pub use aie_tile::layout::NOMINAL_EXTENT;
 pub use aie_tile::plan::{Bottleneck, Buffering, Plan, Spread};
 pub use aie_tile::summary::{Kind, Summary, summarize};
 pub use aie_tile::{Options, Precision, TilePipeline};
+pub use cost::rates::stream_cycles;
 pub use offload::require_profit;
 
 use crate::search::Search;

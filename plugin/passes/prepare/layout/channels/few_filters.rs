@@ -6,6 +6,7 @@
 use aie_arch::Device;
 use aie_ir::Scalar;
 use aie_ir::body::Plain;
+use aie_plan::stream_cycles;
 
 use super::{Convolution, WORD_BYTES, products};
 use crate::passes::prepare::layout::network::{Kind, Network, Reduction, Size, Tensor};
@@ -46,9 +47,8 @@ impl<'c> Convolution<'c> {
         let is_depthwise = filters == 1 && terms == taps;
         (filters <= MAX_FILTERS && !is_depthwise).then_some(())?;
 
-        let (chip, cores) = (device.chip(), device.cores().count() as i64);
-        let streams =
-            |bytes: i64| bytes as f64 / (cores * WORD_BYTES * i64::from(chip.stream_words_per_cycle())) as f64;
+        let (chip, cores) = (device.chip(), device.cores().count() as f64);
+        let streams = |bytes: i64| stream_cycles(chip, bytes) / cores;
         let dram = |bytes: i64| bytes as f64 / chip.default_machine().dram_bytes_per_cycle();
         let (rows, window_bytes) = (self.over[tap - rank], terms * image.element.bytes());
         let sums_bytes = rows * filters * WORD_BYTES;
