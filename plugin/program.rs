@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use crate::error::Result;
 use crate::ir::json;
 use crate::mlir::{Op, Passes};
+use crate::options::Options;
 use crate::passes::{self, chain};
 use crate::session::Session;
 use crate::{flags, report, summary, target};
@@ -53,14 +54,18 @@ fn has_scattered_initializers(program: Op) -> bool {
     program.children_named("util.initializer").len() > 1 && !has_dispatches
 }
 
-pub fn before_nested_pass(pass: &[u8], function: Op) {
+pub fn before_nested_pass(session: &Session, pass: &[u8], function: Op) -> Result<()> {
     let is_ours = || function.ancestors().last().is_some_and(target::has_backend);
     match pass {
         // IREE splits a reduction to give a GPU more workgroups. The planner takes a whole one in steps.
         b"iree-dispatch-creation-form-split-reduction-dispatches" if is_ours() => {
             function.walk().into_iter().for_each(|op| op.remove_attr("iree_linalg_ext.split_reduction"));
         }
+        b"iree-dispatch-creation-form-scalar-dispatches" if is_ours() => {
+            passes::after_fusion(function, &Options::parse(&session.settings())?.plan)?;
+        }
         b"iree-stream-schedule-concurrency" if is_ours() => passes::keep_order(function),
         _ => {}
     }
+    Ok(())
 }

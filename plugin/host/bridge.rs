@@ -158,12 +158,12 @@ impl SessionHandle {
     unsafe fn before_pass(&self, pass: &[u8], op: usize, is_outermost: bool) -> bool {
         // SAFETY: the shim passes the operation that the pass is about to run on.
         let op = unsafe { Op::at(op) };
-        let work = || program::before_pass(&self.0, &String::from_utf8_lossy(pass), op).map_err(|error| error.at(op));
-        if op.parent().is_some() {
-            program::before_nested_pass(pass, op);
-            return true;
-        }
-        !is_outermost || diagnosed(op.context(), work).is_some()
+        let work = || match op.parent() {
+            Some(_) => program::before_nested_pass(&self.0, pass, op),
+            None if is_outermost => program::before_pass(&self.0, &String::from_utf8_lossy(pass), op),
+            None => Ok(()),
+        };
+        diagnosed(op.context(), || work().map_err(|error| error.at(op))).is_some()
     }
 
     /// The host builds this part of its pipeline once for each compilation.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
+use aie_ir::body::IntPredicate;
 use aie_ir::{Element, Expr, Operator, Subscript};
 use melior::ir::{AffineExpr, AffineMap};
 
@@ -60,6 +61,7 @@ impl<'c> Indices<'c> {
                 return Ok(Expr::Push(op.get("ordinal", Attr::integer)? as u32));
             }
             "util.assume.int" | "iree_tensor_ext.dispatch.workload.ordinal" => return self.read(op.operand(position)?),
+            "arith.cmpi" => return self.comparison(op),
             // Expressions do not wrap, so they stand for 64-bit arithmetic only.
             _ if bits(value) != 64 => {
                 refuse!(op, "an offset or a size is computed by `{name}` on `{}`", value.r#type())
@@ -70,11 +72,14 @@ impl<'c> Indices<'c> {
             "arith.index_castui" | "arith.extui" => return self.read(op.operand(0)?),
             "arith.index_cast" | "arith.extsi" => {
                 return Ok(match self.read(op.operand(0)?)? {
-                    push @ Expr::Push(_) if bits(op.operand(0)?) == 32 => {
-                        (push + (1 << 31)).modulo(1 << 32) - (1 << 31)
-                    }
+                    push @ Expr::Push(_) if bits(op.operand(0)?) == 32 => sign_extended(push),
                     wide => wide,
                 });
+            }
+            "arith.select" => {
+                let [condition, chosen, otherwise] = [0, 1, 2].map(|at| self.read(op.operand(at)?).map(signed));
+                let condition = condition?;
+                return Ok(condition.clone() * chosen? + (Expr::Const(1) - condition) * otherwise?);
             }
             "affine.apply" | "affine.min" | "affine.max" => {
                 let map = op.attr("map").and_then(Attr::affine_map);
@@ -115,7 +120,31 @@ impl<'c> Indices<'c> {
             ("arith.shli" | "arith.shrui" | "arith.shrsi", _) => refuse!(op, "a shift must be by a constant below 63"),
             _ => right,
         };
-        Ok(Expr::binary(operator, left, right))
+        let expr = Expr::binary(operator, left, right);
+        Ok(if name == "arith.maxsi" { signed(expr) } else { expr })
+    }
+
+    /// One if it holds, and zero if not.
+    fn comparison(&self, op: Op<'c>) -> Result<Expr> {
+        let (a, b) = (op.operand(0)?, op.operand(1)?);
+        let predicate = IntPredicate::ALL.get(op.get("predicate", Attr::integer)? as usize);
+        let predicate = predicate.filter(|_| a.r#type().element() == Some(Element::I64));
+        let (a, b) = (signed(self.read(a)?), signed(self.read(b)?));
+        let is_less = |a: &Expr, b: &Expr| (b.clone() - a.clone()).min(1).max(0);
+        let (mut less, mut more, [zero, one]) = (is_less(&a, &b), is_less(&b, &a), [0, 1].map(Expr::Const));
+        if predicate.is_some_and(|own| own.name().starts_with('u')) {
+            let turn = is_less(&b, &zero) - is_less(&a, &zero);
+            (less, more) = (less + turn.clone(), more - turn);
+        }
+        Ok(match predicate {
+            Some(IntPredicate::Slt | IntPredicate::Ult) => less,
+            Some(IntPredicate::Sgt | IntPredicate::Ugt) => more,
+            Some(IntPredicate::Sge | IntPredicate::Uge) => one - less,
+            Some(IntPredicate::Sle | IntPredicate::Ule) => one - more,
+            Some(IntPredicate::Ne) => less + more,
+            Some(IntPredicate::Eq) => one - less - more,
+            None => refuse!(op, "an offset or a size depends on a comparison of `{}`", op.operand(0)?.r#type()),
+        })
     }
 
     /// Fills each dynamic entry of `entries` with the next of `values`.
@@ -131,6 +160,21 @@ impl<'c> Indices<'c> {
     /// [`Indices::mixed`], with the entries in an attribute.
     pub fn list(&self, op: Op<'c>, attribute: &str, values: &[Value<'c>]) -> Result<Vec<Expr>> {
         self.mixed(op, &op.get(attribute, Attr::integers)?, values)
+    }
+}
+
+fn sign_extended(word: Expr) -> Expr {
+    (word + (1 << 31)).modulo(1 << 32) - (1 << 31)
+}
+
+/// The same where its 64-bit values may be negative. Each is two push constants, and the high one would overflow.
+fn signed(expr: Expr) -> Expr {
+    match expr {
+        Expr::Binary(Operator::Mul, high, by) if matches!(*high, Expr::Push(_)) && by.constant() == Some(1 << 32) => {
+            sign_extended(*high) * *by
+        }
+        Expr::Binary(operator, a, b) => Expr::binary(operator, signed(*a), signed(*b)),
+        leaf => leaf,
     }
 }
 

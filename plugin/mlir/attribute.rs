@@ -198,6 +198,18 @@ impl<'c> Attr<'c> {
         };
         Some(data.to_vec())
     }
+
+    /// The same for a tensor of `complex<f32>`, or the bytes of its one element if it is a splat.
+    pub fn complex_bytes(self) -> Option<Vec<u8>> {
+        let shaped = self.0.is_dense_elements().then(|| Type(self.0.r#type()))?;
+        let count = shaped.shape()?.iter().product::<i64>() as usize;
+        (count > 0 && shaped.element_type().to_string() == "complex<f32>").then_some(())?;
+        // SAFETY: a dense attribute stores each element in its own width, and a splat stores one.
+        Some(unsafe {
+            let count = if mlir_sys::mlirDenseElementsAttrIsSplat(self.raw()) { 1 } else { count };
+            std::slice::from_raw_parts(mlir_sys::mlirDenseElementsAttrGetRawData(self.raw()).cast(), count * 8).to_vec()
+        })
+    }
 }
 
 impl fmt::Display for Attr<'_> {
@@ -254,6 +266,11 @@ impl<'c> Type<'c> {
     pub fn is_of_dialect(self, dialect: &str) -> bool {
         // SAFETY: the type is live, and the context owns its dialect's name.
         dialect == unsafe { text(mlir_sys::mlirDialectGetNamespace(mlir_sys::mlirTypeGetDialect(self.0.to_raw()))) }
+    }
+
+    pub fn is_complex(self) -> bool {
+        // SAFETY: the type is live.
+        unsafe { mlir_sys::mlirTypeIsAComplex(self.0.to_raw()) }
     }
 
     pub fn is_index(self) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod chain;
 mod compile;
+mod complex;
 mod generalize_pack;
 mod hazards;
 mod normalize;
@@ -19,6 +20,7 @@ use melior::ContextRef;
 use melior::ir::OperationRef;
 use melior::ir::r#type::TypeId;
 use melior::pass::{ExternalPass, RunExternalPass, create_external};
+pub use prepare::after_fusion;
 pub use prepare::precision::narrow_intermediates;
 pub use prepare::widen::widen_intermediates;
 pub use unit::{Runner, Unit};

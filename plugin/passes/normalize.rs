@@ -3,7 +3,7 @@
 use aie_ir::Element;
 
 use super::generalize_pack::generalize;
-use super::{Runner, Unit};
+use super::{Runner, Unit, complex};
 use crate::error::Result;
 use crate::ir::text;
 use crate::mlir::{Op, Value};
@@ -28,6 +28,7 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
     let packs = function.walk().into_iter().filter(|op| matches!(op.name(), "linalg.pack" | "linalg.unpack"));
     packs.collect::<Vec<_>>().into_iter().try_for_each(generalize)?;
     runner.run(function, &format!("{GENERALIZE},{CLEAN_UP}"))?;
+    complex::as_integers(function, runner)?;
     function.walk().into_iter().try_for_each(expand_scalar_op)?;
     if function.walk().into_iter().any(reshapes_between_generics) {
         runner.run(function, &format!("iree-codegen-propagate-reshapes-by-expansion,{CLEAN_UP}"))?;

@@ -11,9 +11,9 @@ MATMUL = matmul(32, 32, 32, "i8", "i32")
 
 
 COMPLEX = """
-func.func @main(%a: tensor<64xcomplex<f32>>, %b: tensor<64xf32>) -> tensor<64xf32> {
-  %real = linalg.map { complex.re } ins(%a : tensor<64xcomplex<f32>>) outs(%b : tensor<64xf32>)
-  return %real : tensor<64xf32>
+func.func @main(%a: tensor<64xcomplex<f64>>, %b: tensor<64xf64>) -> tensor<64xf64> {
+  %real = linalg.map { complex.re } ins(%a : tensor<64xcomplex<f64>>) outs(%b : tensor<64xf64>)
+  return %real : tensor<64xf64>
 }"""
 
 
@@ -40,7 +40,7 @@ def refusal(text, *flags):
     [
         (square("f64"), "f64"),
         (square("i4"), "i4"),
-        (COMPLEX, "complex"),
+        (COMPLEX, "f64"),
         (matmul(32, 32, 32, "f8E4M3FN", "f32"), "f8E4M3FN"),
         (matmul(32, 32, 32, "f64", "f64"), "f64"),
     ],

@@ -257,16 +257,26 @@ def only_a_fill():
     return graph.source(graph.op(insert, x.shape, "i32"))
 
 
-def assigned_rows():
-    """`x[1:6:2] = rows`, as ONNX has it."""
+def scattered_rows(places, body):
     graph = Graph()
-    x, rows, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array([1, 3, 5]))
-    scatter = f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(true)
+    x, rows, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array(places))
+    scatter = f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
         ins({rows.name}, {places.name} : {rows.type}, {places.type}) outs({x.name} : {x.type}) {{
       ^bb0(%new: f32, %old: f32):
-        iree_linalg_ext.yield %new : f32
+        {body} : f32
       }} ->"""
     return graph.source(graph.op(scatter, x.shape, "f32"))
+
+
+def assigned_rows():
+    """`x[1:6:2] = rows`, as ONNX has it."""
+    return scattered_rows([1, 3, 5], "iree_linalg_ext.yield %new")
+
+
+def counted_places():
+    """As the divisor of ONNX's ScatterElements with a mean."""
+    count = "%one = arith.constant 1.0 : f32  %r = arith.addf %old, %one : f32"
+    return scattered_rows([1, 6, 1], f"{count}  iree_linalg_ext.yield %r")
 
 
 def split_reduction():
@@ -275,9 +285,104 @@ def split_reduction():
     return source.replace("{indexing_maps", "{iree_linalg_ext.split_reduction = [128], indexing_maps")
 
 
+def many_operands():
+    """As the gates of an LSTM, after a product."""
+    graph = Graph()
+    x = graph.contract("mk,kn->mn", graph.input("8x32xf32"), graph.input("32x48xf32"))
+    for at in range(20):
+        x = graph.map("arith.addf" if at % 2 else "arith.maximumf", x, graph.input("8x48xf32"))
+    return graph.source(x)
+
+
+def much_code():
+    graph = Graph()
+    x = graph.input("?x48xf32")
+    for name in ["sin", "tanh", "atan", "erf", "cos", "sinh", "asinh", "expm1"] * 2:
+        x = graph.elementwise(f"%r = math.{name} %a : f32", x)
+    return graph.source(x)
+
+
+def first_match():
+    """As the indices of a pooling."""
+    graph = Graph()
+    x, start = graph.input("8x5x5xf32"), graph.fill([8], "i64", -1)
+    best = graph.generic("cij->c", "%r = arith.maximumf %sum, %a : f32", x)
+    return graph.source(
+        graph.op(
+            f"""linalg.generic {{iterator_types = ["parallel", "reduction", "reduction"], indexing_maps = [
+            affine_map<(c, i, j) -> (c, i, j)>, affine_map<(c, i, j) -> (c)>, affine_map<(c, i, j) -> (c)>]}}
+            ins({x.name}, {best.name} : {x.type}, {best.type}) outs({start.name} : {start.type}) {{
+        ^bb0(%a: f32, %b: f32, %at: i64):
+          %none = arith.constant -1 : i64  %j = linalg.index 2 : index  %here = arith.index_cast %j : index to i64
+          %matches = arith.cmpf oeq, %a, %b : f32  %new = arith.select %matches, %here, %at : i64
+          %is_open = arith.cmpi eq, %at, %none : i64  %r = arith.select %is_open, %new, %at : i64
+          linalg.yield %r : i64
+        }} ->""",
+            [8],
+            "i64",
+        )
+    )
+
+
+def complex_numbers():
+    graph = Graph()
+    real, imaginary = graph.input("8x24xf32"), graph.input("8x24xf32")
+    z = graph.elementwise("%r = complex.create %a, %b : complex<f32>", real, imaginary, element="complex<f32>")
+    z = graph.op(f"iree_tensor_ext.compute_barrier.end {z.name} : {z.type} ->", z.shape, z.element)
+    body = """%c = complex.constant [0.5 : f32, -2.0 : f32] : complex<f32>  %p = complex.mul %a, %c : complex<f32>
+        %x = complex.re %p : complex<f32>  %y = complex.im %a : complex<f32>  %r = arith.subf %x, %y : f32"""
+    return graph.source(graph.elementwise(body, z, element="f32"))
+
+
+def choice_of_tensors():
+    """As ONNX's If."""
+    graph = Graph()
+    x, y, flag = map(graph.input, ["8x24xf32", "8x24xf32", "i32"])
+    scalar, zero = graph.define(f"tensor.extract {flag.name}[] : {flag.type}"), graph.define("arith.constant 0 : i32")
+    holds = graph.define(f"arith.cmpi slt, {scalar}, {zero} : i32")
+    return graph.source(graph.op(f"arith.select {holds}, {x.name}, {y.name} :", x.shape, "f32"))
+
+
+def test_one_element_is_replaced(tmp_path):
+    """llvm-cpu replaces a whole row's worth."""
+    graph = Graph()
+    x, value, at = graph.input("8x24xf32"), graph.input("f32"), graph.define("arith.constant 3 : index")
+    scalar = graph.define(f"tensor.extract {value.name}[] : {value.type}")
+    result = graph.op(f"tensor.insert {scalar} into {x.name}[{at}, {at}] :", x.shape, "f32")
+    program = Program(tmp_path, graph.source(result))
+    program.compile(NPU4)
+    program.draw_inputs()
+    want, [want[3 * 24 + 3]] = (np.fromfile(tmp_path / f"in{at}.bin", "f4") for at in (0, 1))
+    np.testing.assert_array_equal(program.run("aie")[0], want)
+
+
+@pytest.mark.parametrize("start", [-5, 0, 3])
+def test_a_negative_start_counts_from_the_end(tmp_path, start):
+    source = """
+func.func @main(%x: tensor<8x16xi32>, %given: tensor<i64>) -> tensor<2x16xi32> {
+  %zero = arith.constant 0 : i64  %rows = arith.constant 8 : i64
+  %start = flow.tensor.load %given : tensor<i64>
+  %r = flow.dispatch.region -> (tensor<2x16xi32>) {
+    %is_negative = arith.cmpi slt, %start, %zero : i64  %wrapped = arith.addi %start, %rows : i64
+    %chosen = arith.select %is_negative, %wrapped, %start : i64  %at = arith.index_cast %chosen : i64 to index
+    %part = tensor.extract_slice %x[%at, 0] [2, 16] [1, 1] : tensor<8x16xi32> to tensor<2x16xi32>
+    %twice = arith.addi %part, %part : tensor<2x16xi32>
+    flow.return %twice : tensor<2x16xi32>
+  }
+  return %r : tensor<2x16xi32>
+}"""
+    compare(tmp_path, source, NPU4, bounds={1: (start, start + 1)})
+
+
 @pytest.mark.parametrize(
     "source",
     [
+        many_operands,
+        much_code,
+        first_match,
+        complex_numbers,
+        choice_of_tensors,
+        counted_places,
         resource,
         causal_mask,
         start_from_a_scalar,

@@ -10,6 +10,7 @@ mod search;
 mod trial;
 
 use aie_attention::Attention;
+pub use aie_codegen::body_cycles;
 use aie_compile::Compiled;
 use aie_ir::Error;
 use aie_ir::dispatch::Dispatch;

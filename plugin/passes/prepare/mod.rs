@@ -10,6 +10,7 @@ mod fusion;
 mod kinds;
 mod layout;
 mod narrow;
+mod oversize;
 pub mod precision;
 mod rows;
 mod scalars;
@@ -20,7 +21,7 @@ pub mod widen;
 
 use aie_ir::Generic;
 use aie_ir::body::{NodeId, Source};
-use aie_plan::Precision;
+use aie_plan::{Options, Precision};
 
 use super::Unit;
 use crate::error::Result;
@@ -85,6 +86,12 @@ pub fn run(unit: &Unit) -> Result<()> {
     }
     functions.iter().copied().try_for_each(kinds::turn_weights)?;
     functions.into_iter().flat_map(open).try_for_each(|op| split::split(op, cores))
+}
+
+/// What must wait until IREE has made generics of all ops, and has fused its maps.
+pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
+    open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;
+    open(function).into_iter().try_for_each(|op| oversize::part(op, options))
 }
 
 fn is_open(&op: &Op) -> bool {

@@ -256,6 +256,14 @@ class Generic:
             self.function.has_narrow_sum |= op == "arith.addf" and term.element != "f32"
         return self._finish(totals)
 
+    def spelt(self, start, ops, result):
+        """Ends a reduction with these ops, in which TOTAL is the running value and LAST the op before."""
+        total = last = self._operand(self.outputs, start, start.extents)
+        for op in ops:
+            last = self._emit(f"{op.replace('LAST', last.name)} : {start.element}", result)
+        self.lines = [line.replace("TOTAL", total.name) for line in self.lines]
+        return self._finish([last])[0]
+
     def contract(self, a, b, start, named=None):
         """Ends a contraction. `named` is the op that means the same, to be written in its place."""
         total = self._operand(self.outputs, start, start.extents)

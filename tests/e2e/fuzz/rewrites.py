@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from .bodies import body, cast
+from .bodies import PREDICATES, body, cast
 from .function import Extent, Generic, Value, listed, tensor_type
-from .numbers import Numbers, bits, fold, is_float
+from .numbers import Numbers, apply, bits, fold, is_float
 from .operands import ELEMENTS, source
 
 FORMS = {"gather": 6, "lookup": 3, "window": 4, "scatter": 5, "halves": 2, "lanes": 3, "repeats": 2}
-FORMS |= {"argmax": 5, "scan": 4}
+FORMS |= {"argmax": 5, "scan": 4, "folded": 3, "matched": 3, "butterflies": 2, "crowd": 2, "pixels": 2}
 # For a float and for an integer: how the new value must compare with the best so far.
 ORDERS = {
     True: {"ogt": np.greater, "oge": np.greater_equal, "olt": np.less, "ole": np.less_equal},
@@ -27,7 +27,7 @@ class Rewrites:
         self.form = choices.pick("form", FORMS)
         self.element = choices.pick("type", ELEMENTS)
         self.extents = list(extents)
-        if self.form not in ("argmax", "scan") and extents[self.axis].dynamic:
+        if self.form not in ("argmax", "scan", "folded", "matched", "crowd") and extents[self.axis].dynamic:
             self.extents[self.axis] = Extent(24)
 
     def results(self):
@@ -185,6 +185,95 @@ class Rewrites:
         start = function.filled([batch, m, n], total, 0)
         return [generic.contract(*(cast(generic, x, total) for x in factors), start, "linalg.batch_matmul")]
 
+    def across(self):
+        return [own for at, own in enumerate(self.extents) if at != self.axis]
+
+    def folded(self, choices):
+        """A sum that its body spells as a difference, as a chain, or under a condition."""
+        element = "f32" if is_float(self.element) else self.element
+        kind, generic = "f" if is_float(element) else "i", Generic(self.function, self.extents)
+        x, y = (generic.read(self.function.argument(self.extents, element)) for _ in "xy")
+        way = choices.pick("way", ["difference", "chain", "condition"])
+        zero, holds = generic.constant(0, element), generic.op(f"arith.{PREDICATES[kind == 'f'][0]}", y, 0)
+        term = {
+            "difference": lambda: generic.op(f"arith.sub{kind}", zero, x),
+            "chain": lambda: generic.op(f"arith.add{kind}", x, y),
+            "condition": lambda: generic.op("arith.select", holds, x, zero),
+        }[way]()
+        if way == "chain" and kind == "f":
+            # Either addend may meet the running sum first.
+            term.numbers.error += 2.0**-22 * (abs(x.numbers.value) + abs(y.numbers.value))
+        spelling = {
+            "difference": [f"arith.sub{kind} TOTAL, {x.name}"],
+            "chain": [f"arith.add{kind} TOTAL, {x.name}", f"arith.add{kind} {y.name}, LAST"],
+            "condition": [f"arith.add{kind} TOTAL, {x.name}", f"arith.select {holds.name}, LAST, TOTAL"],
+        }[way]
+        start = self.function.argument(self.across(), element)
+        first = start.numbers.moved(lambda x: np.expand_dims(x, self.axis))
+        return [generic.spelt(start, spelling, fold(f"arith.add{kind}", term.numbers, (self.axis,), first))]
+
+    def matched(self, choices):
+        """The first or the last element for which a condition holds."""
+        function, is_first = self.function, choices.chance("first", 0.5)
+        element, generic = "i32" if is_first else self.element, Generic(function, self.extents)
+        x = generic.read(function.argument(self.extents, element))
+        holds = generic.op("arith.cmpi sge,", generic.read(function.argument(self.extents, "i8")), 100)
+        start = function.filled(self.across(), element, choices.pick("start", [-1, -1, 3]))
+        kept = start.numbers.value
+        for new, chosen in zip(*(np.moveaxis(own.numbers.value, self.axis, 0) for own in (x, holds)), strict=True):
+            kept = np.where((chosen != 0) & ((kept == -1) | (not is_first)), new, kept)
+        lines = [f"arith.select {holds.name}, {x.name}, TOTAL"]
+        if is_first:
+            generic.lines.append(f"%blank = arith.cmpi eq, TOTAL, {generic.constant(-1, element).name} : {element}")
+            lines += ["arith.select %blank, LAST, TOTAL"]
+        return [generic.spelt(start, lines, Numbers.exactly(element, np.expand_dims(kept, self.axis)))]
+
+    def butterflies(self, choices):
+        """One stage of an FFT."""
+        function, stage = self.function, choices.number("stage", 1, 5)
+        half, blocks = 2 ** (stage - 1), choices.pick("blocks", [1, 2, 8])
+        extents = [*self.extents[:-1][:2], Extent(2 * half * blocks)]
+        parts = [function.argument(extents, "f32") for _ in "ri"]
+        twiddles = [function.argument([Extent(half)], "f32") for _ in "ri"] * choices.chance("twiddles", 0.7)
+        cosine, sine = [x.numbers for x in twiddles] or [
+            Numbers.exactly("f32", of(-np.pi * np.arange(half) / half)) for of in (np.cos, np.sin)
+        ]
+        (a, c), (b, d) = (
+            [x.numbers.moved(lambda x, at=at: x.reshape(-1, 2, half)[:, at]) for at in (0, 1)] for x in parts
+        )
+
+        def op(name, *operands):
+            return apply(f"arith.{name}", "f32", *operands)
+
+        turned = [op("subf", op("mulf", cosine, c), op("mulf", sine, d))]
+        turned += [op("addf", op("mulf", cosine, d), op("mulf", sine, c))]
+        names, ins = [function.fresh() for _ in parts], [function.emit(f"arith.constant {stage} : index")]
+        types, shape = listed(x.type for x in parts), [x.size for x in extents]
+        ins = f"{listed(ins + [x.name for x in twiddles])} : {listed(['index'] + [x.type for x in twiddles])}"
+        outs = f"{listed(x.name for x in parts)} : {types}"
+        function.lines.append(f"{listed(names)} = iree_linalg_ext.fft ins({ins}) outs({outs}) : {types}")
+        results = []
+        for name, first, second in zip(names, (a, b), turned, strict=True):
+            sides = [op(own, first, second).moved(np.asarray) for own in ("addf", "subf")]
+            value, error = (np.stack([getattr(x, of) for x in sides], 1).reshape(shape) for of in ("value", "error"))
+            results.append(Value(name, Numbers("f32", value, error), extents))
+        return results
+
+    def crowd(self, choices):
+        """A body with more operands, or more code, than a core has room for."""
+        generic = Generic(self.function, self.extents)
+        x = generic.read(self.input(choices))
+        return generic.store(self.extents, body(generic, choices, x, self.extents, {20: 2, 40: 1})[-1])
+
+    def pixels(self, choices):
+        """The caller's narrow tensor with short, odd rows, which are read across."""
+        element = choices.pick("narrow", ["i8", "bf16", "i16"])
+        extents = [Extent(choices.number("count", 30, 70)), Extent(choices.number("width", 48, 64))]
+        extents += [Extent(choices.pick("row", [3, 5, 7]))]
+        generic = Generic(self.function, turned := choices.shuffled("order", extents, 0.9))
+        x = generic.read(self.function.argument(extents, element))
+        return generic.store(turned, body(generic, choices, x, turned, {0: 1, 1: 1})[-1])
+
     def tied(self, choices):
         """An input with many equal values, and perhaps NaNs and infinities."""
         x = self.function.argument(self.extents, self.element)
@@ -198,7 +287,7 @@ class Rewrites:
         function, x, element = self.function, self.tied(choices), self.element
         order = choices.pick("order", list(ORDERS[is_float(element)]))
         style = choices.pick("style", ["compare", "select"] + ["extreme", "nan wins"] * is_float(element))
-        kept, index = [own for at, own in enumerate(x.extents) if at != self.axis], "i32"
+        kept, index = self.across(), "i32"
         start = choices.pick("start", [-math.inf if "g" in order else math.inf, 1] if is_float(element) else [-3, 2])
         starts = [function.filled(kept, element, start), function.filled(kept, index, 0)]
         best, at = (own.numbers.value for own in starts)
@@ -245,7 +334,7 @@ class Rewrites:
             "op", {"addf": 3, "maximumf": 1} if is_float(x.element) else {"addi": 3, "minsi": 1, "muli": 1}
         )
         inclusive = choices.chance("inclusive", 0.7)
-        start = function.argument([own for at, own in enumerate(x.extents) if at != self.axis], x.element)
+        start = function.argument(self.across(), x.element)
         first = start.numbers.moved(lambda x: np.expand_dims(x, self.axis))
         neutral = {"addf": 0, "addi": 0, "muli": 1, "maximumf": -math.inf, "minsi": 2 ** (bits(x.element) - 1) - 1}[op]
         first = Numbers.exactly(x.element, np.full(first.value.shape, neutral)) if inclusive else first

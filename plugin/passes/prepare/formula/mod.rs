@@ -42,6 +42,12 @@ pub struct Read<'c> {
     pub role: Role,
 }
 
+impl Read<'_> {
+    pub fn is_running(&self) -> bool {
+        matches!(self.role, Role::Running(_))
+    }
+}
+
 /// `place = term`, at each point of the loops of `place` and of `over`.
 #[derive(Clone)]
 pub struct Statement {
@@ -226,6 +232,11 @@ impl<'c> Formula<'c> {
 
     pub fn reads_of(&self, roots: &[NodeId]) -> Vec<(NodeId, Read<'c>)> {
         self.cone(roots, |_| false).into_iter().filter_map(|id| Some((id, self.as_read(id)?))).collect()
+    }
+
+    /// Whether a statement needs no running value but its own.
+    pub fn stands_alone(&self, statement: &Statement) -> bool {
+        self.reads_of(&[statement.term]).iter().all(|(id, read)| *id == statement.place || !read.is_running())
     }
 
     /// The loops that the terms vary with, outermost first.

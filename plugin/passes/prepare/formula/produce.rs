@@ -37,7 +37,7 @@ impl<'c> Formula<'c> {
     }
 
     pub fn produced(&self, read: &Read<'c>) -> Option<NodeId> {
-        let (op, position) = read.source.definition().filter(|_| !matches!(read.role, Role::Running(_)))?;
+        let (op, position) = read.source.definition().filter(|_| !read.is_running())?;
         let indices = &read.indices;
         let from = |operand: usize, indices: Vec<NodeId>, role| self.operand(op.operand(operand).ok()?, indices, role);
         match op.name() {

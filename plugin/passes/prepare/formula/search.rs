@@ -28,7 +28,8 @@ impl<'c> Formula<'c> {
         if self.only_walks(&[term]) {
             return Ok(term);
         }
-        let term = self.with_tables(term)?;
+        // A resize's weights must agree with the tabulated indices, which a core's own rounding might not.
+        let term = self.with_tables(term, |id| self.needs_floats(id))?;
         self.try_rewrite(term, |_, id| match self.as_read(id).filter(|read| !self.is_walk(read)) {
             Some(read) => self.chosen(id).map_or_else(|| self.searched(read), Ok),
             None => Ok(id),
@@ -196,14 +197,17 @@ impl<'c> Formula<'c> {
         }
     }
 
-    /// Tabulates the floats that follow from the loops alone, such as the weights of a resize. They must agree with
-    /// the tabulated indices, which a core's own rounding might not.
-    fn with_tables(&self, term: NodeId) -> Result<NodeId> {
+    pub fn needs_floats(&self, term: NodeId) -> bool {
+        self.cone(&[term], |_| false).iter().any(|&inner| self.element(inner).is_float())
+    }
+
+    /// Tabulates the parts of a term that follow from the loops alone, and that are `wanted`.
+    pub fn with_tables(&self, term: NodeId, wanted: impl Fn(NodeId) -> bool) -> Result<NodeId> {
         let is_table = |id: NodeId| {
             let loops = self.loops_of(&[id]);
             matches!(self.node(id).source, Source::Apply(..))
                 && self.points(&loops).is_some_and(|points| points <= MAX_TABLE)
-                && self.cone(&[id], |_| false).iter().any(|&inner| self.element(inner).is_float())
+                && wanted(id)
                 && self.table(id, &loops).is_some()
         };
         let mut pairs = Vec::new();
@@ -226,7 +230,7 @@ impl<'c> Formula<'c> {
     }
 
     /// A read of a constant that holds a value for each point of `loops`.
-    pub(super) fn stored(&self, table: &[Scalar], loops: &[usize], stored: Element) -> Result<NodeId> {
+    pub fn stored(&self, table: &[Scalar], loops: &[usize], stored: Element) -> Result<NodeId> {
         if table.iter().all(|value| *value == table[0]) {
             return Ok(self.constant(table[0]));
         }

@@ -53,6 +53,12 @@ impl<'c> Formula<'c> {
         Ok(self.read(self.write(&statement)?, &self.indices(loops)))
     }
 
+    /// A new tensor of `term`, indexed as the running value `place` is.
+    pub fn overwrite(&self, place: Read<'c>, term: NodeId) -> Result<Value<'c>> {
+        let source = self.site.empty(&Size::all_of(place.source), self.element(term))?;
+        self.write(&Statement { place: self.add_read(Read { source, ..place }), term, over: Vec::new() })
+    }
+
     pub fn running(&self, source: Value<'c>, loops: &[usize]) -> NodeId {
         self.add_read(Read { source, indices: self.indices(loops), role: Role::Running(0) })
     }

@@ -14,8 +14,7 @@ use crate::error::Result;
 use crate::ir::body::loop_kinds;
 use crate::ir::scalar::{self, signed};
 use crate::mlir::{Attr, Op, Value};
-use crate::passes::prepare::formula::site::Size;
-use crate::passes::prepare::formula::{Formula, Read, Statement, from_float, is_plain, to_float};
+use crate::passes::prepare::formula::{Formula, from_float, is_plain, to_float};
 
 /// A value and its index.
 type Pair = [NodeId; 2];
@@ -97,11 +96,7 @@ pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
     let result = |(at, result): (usize, Value)| {
         let term = f.inlined(ends[usize::from(at != value_result)], |op| op.name() == "linalg.fill");
         let place = f.as_read(running[usize::from(at != value_result)]).filter(|_| !result.users().is_empty());
-        let write = |place: Read<'c>| {
-            let source = f.site.empty(&Size::all_of(place.source), f.element(term))?;
-            f.write(&Statement { place: f.add_read(Read { source, ..place }), term, over: Vec::new() })
-        };
-        place.map(write).transpose()
+        place.map(|place| f.overwrite(place, term)).transpose()
     };
     formula.site.replace(&op.results().into_iter().enumerate().map(result).collect::<Result<Vec<_>>>()?).map(Some)
 }

@@ -11,7 +11,7 @@ use crate::passes::prepare::formula::site::{Size, Span};
 use crate::passes::prepare::formula::{Formula, is_plain};
 
 /// Each element is an operand.
-const MAX_ELEMENTS: usize = 4;
+const MAX_ELEMENTS: usize = 64;
 
 pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
     let scalars = match op.name() {
@@ -32,6 +32,8 @@ pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
     let is_fetched = may_cut || reads.iter().any(|(_, read)| read.source.r#type().shape().is_some());
     // The shims fill a whole tensor with a scalar that the host has, unless IREE puts the fill into a dispatch.
     let is_start = op.name() == "linalg.fill" && result.users().iter().any(|user| user.region_count() > 0);
+    // It would do so with a float that the host computes, too.
+    let is_start = is_start || op.name() == "tensor.from_elements" && f.element(terms[0]).is_float();
     let is_shape = result.users().iter().any(|user| user.name() == "tensor.reshape");
     or_leave!((!is_shape && (is_fetched || is_start && !reads.is_empty()) && f.only_walks(&terms)).then_some(()));
 

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::{Attr, DYNAMIC, Op, Value};
 use crate::passes::prepare::formula::site::{Site, Size, Span};
-use crate::passes::prepare::formula::{Formula, Read, Role, Statement, is_map, is_plain};
+use crate::passes::prepare::formula::{Formula, Read, Statement, is_map, is_plain};
 
 pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
     let formula = Formula::before(op);
@@ -31,10 +31,7 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
     let is_used = |at: &usize| !op.results()[*at].users().is_empty();
     let used: Vec<usize> = (0..statements.len()).filter(is_used).collect();
     let terms: Vec<NodeId> = used.iter().map(|&at| statements[at].term).collect();
-    let stands_alone = |&at: &usize| {
-        let reads = formula.reads_of(&[statements[at].term]);
-        reads.iter().all(|(id, read)| *id == statements[at].place || !matches!(read.role, Role::Running(_)))
-    };
+    let stands_alone = |&at: &usize| formula.stands_alone(&statements[at]);
     let counts = terms.iter().any(|&term| !formula.dynamic_indices(term).is_empty());
     let is_fine = op.name() == "linalg.generic" && !counts && !has_extract(op) && formula.only_walks(&terms);
     if is_fine || (budget.has_cpu && is_fixed(op)) || !used.iter().all(stands_alone) {
@@ -62,8 +59,7 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
         formula.is_walk(read) || (is_ready && !is_strided(read.source))
     };
     // ONNX's importer samples at float coordinates outside the picture too, where a search is safe and the CPU is not.
-    let is_float = |(id, _): &(NodeId, Read<'c>)| formula.element(*id).is_float();
-    let samples = reads.iter().any(|(_, read)| formula.reads_of(&read.indices).iter().any(is_float));
+    let samples = reads.iter().flat_map(|(_, read)| &read.indices).any(|&index| formula.needs_floats(index));
     let is_lookup = by_data && !samples && is_early(op) && reads.iter().all(is_ready);
     if (budget.has_cpu && is_lookup) || !used.iter().all(is_affordable) {
         return if is_early(op) { keep_early(op) } else { Ok(None) };

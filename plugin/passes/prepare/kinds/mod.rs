@@ -2,7 +2,9 @@
 
 mod argmax;
 mod concat;
+mod fft;
 mod fills;
+mod folds;
 mod front;
 mod gather;
 mod given;
@@ -55,7 +57,7 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 13] = [
+const REWRITES: [Rewrite; 15] = [
     scatter::rewrite,
     fills::rewrite,
     fills::generalize_pooling,
@@ -67,7 +69,9 @@ const REWRITES: [Rewrite; 13] = [
     concat::copy_runs,
     repeats::rewrite,
     argmax::rewrite,
+    folds::rewrite,
     scan::rewrite,
+    fft::rewrite,
     gather::rewrite,
 ];
 

@@ -33,6 +33,7 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     let mut scatter = or_leave!(match op.name() {
         "iree_linalg_ext.scatter" => of_scatter(&formula, op),
         "iree_linalg_ext.map_store" => of_map_store(&formula, op),
+        "tensor.insert" => of_insert(&formula, op),
         _ => None,
     });
 
@@ -66,6 +67,13 @@ fn of_map_store<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     Some(Scatter { whole, loops, whole_loops: Vec::new(), places, value, mask, combine: None })
 }
 
+fn of_insert<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
+    let [value, whole, ref places @ ..] = op.operands()[..] else { return None };
+    let places = places.iter().map(|&place| formula.scalar(place)).collect::<Option<_>>()?;
+    let (value, mask) = (formula.scalar(value).filter(|_| is_plain(whole))?, formula.all([]));
+    Some(Scatter { whole, loops: Vec::new(), whole_loops: Vec::new(), places, value, mask, combine: None })
+}
+
 fn of_scatter<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     let operands = Some(op.operands()).filter(|operands| operands.iter().copied().all(is_plain))?;
     let [updates, indices, ref mask @ .., whole] = operands[..] else { return None };
@@ -78,10 +86,11 @@ fn of_scatter<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     }));
     let old = formula.running(whole, &[]);
     let new = formula.yielded(op, &[value, old], &[])?[0];
-    let combine = match formula.node(new).source {
-        _ if new == value => None,
-        Source::Apply(Apply::Plain(op), operands) if operands == [value, old] || operands == [old, value] => {
-            Some(identity(op, formula.element(new)).map(|_| op)?)
+    let is_fresh = |id: NodeId| !formula.cone(&[id], |_| false).contains(&old);
+    let (value, combine) = match formula.node(new).source {
+        _ if is_fresh(new) => (new, None),
+        Source::Apply(Apply::Plain(op), operands) if operands.contains(&old) => {
+            (operands.into_iter().find(|&id| is_fresh(id))?, Some(identity(op, formula.element(new)).map(|_| op)?))
         }
         _ => return None,
     };
