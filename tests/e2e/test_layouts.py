@@ -228,3 +228,21 @@ def test_a_large_window_with_few_filters_is_summed_by_rows(tmp_path, kind, preci
     outcome = compare(tmp_path, layer_with_few_filters(kind), flag, tolerance=tolerance, extents=(2,))
     assert outcome.program.profile()["commands"] == 1
     assert "conv" in outcome.launches[-2]["name"] and "reduction" in outcome.launches[-1]["name"]
+
+
+def test_the_host_does_not_part_the_channels_of_an_rgb_picture(tmp_path):
+    graph = Network()
+    x, filters = graph.input("1x40x40x3xi8"), graph.constant(graph.rng.integers(-127, 128, [3, 3, 3, 16], "i1"))
+    steps = "{strides = dense<1> : tensor<2xi64>, dilations = dense<1> : tensor<2xi64>}"
+    result = graph.named(f"conv_2d_nhwc_hwcf {steps}", [x, filters], graph.fill([1, 38, 38, 16], "i32"))
+    outcome = compare(tmp_path, graph.source(result))
+    assert_unstaged(outcome)
+    assert not any(launch["host_staged_bytes"] for launch in outcome.launches if not launch["is_setup"])
+
+
+def test_the_rows_that_a_stride_skips_are_not_transposed(tmp_path):
+    graph = Network()
+    x, filters = graph.input("1x3x31x44xbf16"), graph.input("8x3x1x1xbf16")
+    outcome = compare(tmp_path, graph.source(graph.slide("conv_2d_nchw_fchw", x, filters, [8], stride=2)))
+    assert_unstaged(outcome)
+    assert "x16x44x" in outcome.dispatches[0]["name"]

@@ -87,6 +87,11 @@ fn bindings<'c>(dispatch: Op<'c>) -> Vec<(Value<'c>, Vec<Value<'c>>)> {
     arguments.into_iter().zip(outside).collect()
 }
 
+/// Whether an op is a dispatch whose result takes the tensor's place.
+pub fn writes<'c>(op: Op<'c>, tensor: Value<'c>) -> bool {
+    op.name() == DISPATCH && bindings(op).iter().any(|(_, outside)| outside.len() > 1 && outside[0] == tensor)
+}
+
 /// Gives a tensor, or a dispatch's argument, another type of element.
 pub fn retype(value: Value, element: Element) -> Result<()> {
     let old = value.r#type().to_string();

@@ -9,7 +9,7 @@ use aie_ir::body::{Body, Op as Apply, Plain, Source};
 use aie_ir::{Element, Generic, LoopKind, Operand, Subscript};
 
 use super::rows::is_structured;
-use super::storage::{DISPATCH, SPLAT, Storage, dispatches, retype};
+use super::storage::{DISPATCH, SPLAT, Storage, dispatches, generics, retype, writes};
 use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::ir::dispatch::{LOAD, STORE};
@@ -17,6 +17,10 @@ use crate::ir::text::{self, Shaped, Text, dimensions, list};
 use crate::mlir::{Attr, DYNAMIC, Op, Value};
 
 const WORD_BYTES: i64 = 4;
+/// The host takes as long to start on a row as the array does to widen this many elements and read them again.
+const SHORT_ROW: i64 = 9;
+/// It moves fewer elements than this in the time of one more dispatch.
+const MANY_ELEMENTS: i64 = 4096;
 /// The ops that a dispatch's reader folds into the place of a load or a store.
 const VIEWS: [&str; 4] = ["tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "tensor.extract_slice"];
 
@@ -28,20 +32,54 @@ struct Types {
 }
 
 pub fn widen_intermediates(program: Op) -> Result<()> {
+    dispatches(program).into_iter().try_for_each(copy_short_rows)?;
     let mut seen = HashSet::new();
     for result in dispatches(program).into_iter().flat_map(Op::results) {
-        let narrow = result.r#type().element().filter(|own| (8..32).contains(&own.stored_bits()));
-        let Some(narrow) = narrow.filter(|_| !result.r#type().has_encoding() && !seen.contains(&result)) else {
-            continue;
-        };
+        let Some(types) = Types::of(result).filter(|_| !seen.contains(&result)) else { continue };
         let storage = Storage::of(result);
         seen.extend(storage.tensors.iter().copied());
-        let types = Types { narrow, wide: if narrow.is_float() { Element::F32 } else { Element::I32 } };
         if may_change(&storage) && !types.is_addressable(&storage) {
             types.widen(&storage)?;
         }
     }
     Ok(())
+}
+
+/// Makes an intermediate of each tensor of the caller's whose rows are short and odd, such as an RGB picture. The host
+/// would move it a row or an element at a time, but a DMA can take all of it as one row.
+fn copy_short_rows(dispatch: Op) -> Result<()> {
+    // A lookup or a sort on the CPU would have to wait for the copy, and a product is faster on rows that the host pads.
+    let is_opaque = |op: &Op| op.name() == "tensor.extract" || op.name().starts_with("iree_linalg_ext.");
+    if dispatch.walk().iter().any(is_opaque) || generics(dispatch).any(|own| own.is_contraction()) {
+        return Ok(());
+    }
+    for tensor in dispatch.segment(1)?.into_iter().filter(|&own| is_callers(own)) {
+        let Some(types) = Types::of(tensor).filter(|_| !sizes(tensor).contains(&DYNAMIC)) else { continue };
+        let count: i64 = sizes(tensor).iter().product();
+        let is_short = !types.is_words(row(tensor)) && row(tensor) < SHORT_ROW;
+        let is_written = |user: Op| writes(user, tensor);
+        if is_short && count >= MANY_ELEMENTS && !tensor.users().into_iter().any(is_written) {
+            let reshape =
+                |from: Value<'_>, to: String| format!("%to = flow.tensor.reshape %arg0 : {} -> {to}", from.r#type());
+            let line = format!("tensor<{count}x{}>", types.narrow);
+            let flat = text::insert(dispatch, &[tensor], &reshape(tensor, line.clone()), "%to", line)?;
+            let copy = types.narrow_copy(flat, dispatch)?;
+            let shaped = reshape(copy, tensor.r#type().to_string());
+            dispatch.replace_operand(tensor, text::insert(dispatch, &[copy], &shaped, "%to", tensor.r#type())?);
+        }
+    }
+    Ok(())
+}
+
+fn is_callers(tensor: Value) -> bool {
+    match tensor.owner().name() {
+        "flow.tensor.reshape" => tensor.owner().operand(0).is_ok_and(is_callers),
+        name => name == "hal.tensor.import",
+    }
+}
+
+fn row(value: Value) -> i64 {
+    sizes(value).into_iter().rfind(|&size| size != 1).unwrap_or(1)
 }
 
 fn sizes(value: Value) -> Vec<i64> {
@@ -64,12 +102,17 @@ fn views(value: Value) -> Vec<Value> {
 }
 
 impl Types {
+    fn of(tensor: Value) -> Option<Types> {
+        let narrow = tensor.r#type().element().filter(|own| (8..32).contains(&own.stored_bits()))?;
+        let wide = if narrow.is_float() { Element::F32 } else { Element::I32 };
+        (!tensor.r#type().has_encoding()).then_some(Types { narrow, wide })
+    }
+
     fn is_words(self, elements: i64) -> bool {
         elements != DYNAMIC && elements * self.narrow.bytes() % WORD_BYTES == 0
     }
 
     fn is_addressable(self, storage: &Storage) -> bool {
-        let row = |value: Value| sizes(value).into_iter().rfind(|&size| size != 1).unwrap_or(1);
         // IREE joins the dimensions of a map, which hides that its rows are whole words.
         let has_word_rows = storage.tensors.iter().any(|&tensor| self.is_words(row(tensor)));
         let is_even = |value: Value| self.is_words(row(value)) || (row(value) == DYNAMIC && has_word_rows);
@@ -115,7 +158,9 @@ impl Types {
     fn convert(self, text: &mut Text, source: Shaped, empty: Shaped, rank: usize) -> String {
         let mut body = Body::default();
         let element = body.add(source.element, Source::Argument(0));
-        body.results = vec![body.apply(empty.element, Apply::Plain(self.cast(empty.element)), &[element])];
+        let cast = Apply::Plain(self.cast(empty.element));
+        body.results =
+            vec![if source.element == empty.element { element } else { body.apply(empty.element, cast, &[element]) }];
         let [inputs, outputs] = [source, empty].map(|value| {
             vec![Operand { value, subscripts: (0..rank).map(|dim| Subscript::of_loop(dim, rank)).collect() }]
         });
@@ -138,7 +183,8 @@ impl Types {
     /// A dispatch of its own, which makes a narrow copy for `user`.
     fn narrow_copy<'c>(self, tensor: Value<'c>, user: Op<'c>) -> Result<Value<'c>> {
         let (mut text, sizes) = (Text::new(None), sizes(tensor));
-        let [wide, narrow] = [self.wide, self.narrow].map(|own| format!("tensor<{}>", dimensions(sizes.clone(), own)));
+        let element = tensor.r#type().element().unwrap_or(self.wide);
+        let [wide, narrow] = [element, self.narrow].map(|own| format!("tensor<{}>", dimensions(sizes.clone(), own)));
         let [from, to] = [("readonly", &wide), ("writeonly", &narrow)]
             .map(|(access, of)| format!("!iree_tensor_ext.dispatch.tensor<{access}:{of}>"));
         let [zeros, ones] = [0, 1].map(|entry| list(sizes.iter().map(|_| entry)));
@@ -146,7 +192,7 @@ impl Types {
         text.open(format!("%copy = {DISPATCH}(%arg0) : ({wide}) -> {narrow} = (%from: {from}, %to: {to}) {{"));
         let source = text.define(format!("{LOAD} %from, {whole} : {from} -> {wide}"));
         let empty = text.define(format!("tensor.empty() : {narrow}"));
-        let source = Shaped { name: source, spelling: wide, element: self.wide };
+        let source = Shaped { name: source, spelling: wide, element };
         let empty = Shaped { name: empty, spelling: narrow.clone(), element: self.narrow };
         let result = self.convert(&mut text, source, empty, sizes.len());
         text.line(format!("{STORE} {result}, %to, {whole} : {narrow} -> {to}\nflow.return"));

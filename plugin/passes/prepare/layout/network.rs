@@ -210,6 +210,23 @@ impl<'c> Network<'c> {
         self.read(table, indices)
     }
 
+    /// A vector of these constants.
+    pub fn table(&mut self, values: &[Term]) -> Id {
+        let part = |(value, at): (&Term, i64)| Part {
+            tensor: self.map(vec![ONE], value.clone()),
+            offsets: vec![at],
+            steps: vec![1],
+        };
+        let parts = values.iter().zip(0..).map(part).collect();
+        self.assembly(vec![Size::Fixed(values.len() as i64)], parts, None)
+    }
+
+    /// Whether a loop takes a read along its tensor's innermost dimension.
+    pub fn runs_along(&self, read: &Read, own: usize) -> bool {
+        let tensor = &self[read.tensor];
+        tensor.long(&tensor.order).last().is_some_and(|&dim| read.indices[dim].steps.contains_key(&own))
+    }
+
     /// Applies `change` to a tensor or, if that has a border, to what lies within it.
     pub fn within_border(
         &mut self,

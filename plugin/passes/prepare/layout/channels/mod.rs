@@ -136,7 +136,32 @@ impl<'c> Convolution<'c> {
         order
     }
 
-    fn put_channels_last(&mut self, network: &mut Network) {
+    /// Reads a copy of only the rows that a strided window of one tap touches, which is to be stored in `order`.
+    fn skip_rows(&mut self, network: &mut Network<'c>, order: &[usize]) {
+        let (old, own) = (self.reads[0].clone(), network[self.reads[0].tensor].clone());
+        let (mut sizes, mut taken, mut indices) = (own.sizes.clone(), Index::all(order.len()), old.indices.clone());
+        // Along the innermost dimension a DMA cannot skip less than a word.
+        for &dim in own.long(&own.order).iter().rev().skip(1) {
+            let mut steps = old.indices[dim].steps.iter().filter(|&(&at, _)| self.extent(at) != Some(1));
+            if let (Some((&at, &step @ 2..)), None) = (steps.next(), steps.next())
+                && !self.is_reduced(at)
+            {
+                taken[dim] = Index { steps: [(dim, step)].into(), ..old.indices[dim] };
+                (sizes[dim], indices[dim].constant) = (self.sizes[at], 0);
+                indices[dim].steps.insert(at, 1);
+            }
+        }
+        let is_relaid = network.ids().any(|id| network[id].kind == Kind::Relaid(network.whole(old.tensor)));
+        let is_due = own.long(&own.order) != own.long(order) && matches!(own.kind, Kind::Given(_)) && !is_relaid;
+        if is_due && indices != old.indices {
+            let kind = Kind::Relaid(network.read(old.tensor, taken));
+            let tensor = network.add(Tensor { sizes, order: order.to_vec(), kind, ..own });
+            self.reads[0] = Read { tensor, indices, ..old.clone() };
+            self.factors[0] = self.factors[0].replace(&old, &self.reads[0]);
+        }
+    }
+
+    fn put_channels_last(&mut self, network: &mut Network<'c>) {
         let Read { tensor, indices, .. } = &self.reads[0];
         let mut order = network[*tensor].order.clone();
         order.sort_by_key(|&dim| self.is_channel(&indices[dim]));
@@ -151,7 +176,8 @@ impl<'c> Convolution<'c> {
             Some(own) if self.is_reduced(own) => position(own),
             _ => (!mixes_channels).then_some(usize::MAX),
         });
-        let image = network.in_order(*tensor, &order);
+        self.skip_rows(network, &order);
+        let image = network.in_order(self.reads[0].tensor, &order);
         self.set(network, 0, image);
         if network.constant[self.reads[1].tensor] || !self.is_addressable(network, 1) {
             let weights = network.in_order(self.reads[1].tensor, &weights_order);
@@ -186,7 +212,7 @@ impl<'c> Convolution<'c> {
         (filled > count && filled * bytes <= 2 * WORD_BYTES && (0..2).all(is_plain)).then_some(())?;
 
         let row = *network[image.tensor].order.iter().rfind(|&&dim| self.is_window(&image.indices[dim]))?;
-        let tap = image.indices[row].loops().last().filter(|&tap| adds_taps && self.over[tap - rank] > 1);
+        let tap = image.indices[row].loops().last().filter(|&tap| adds_taps && self.is_reduced(tap));
         if let Some(tap) = tap
             && let Some(tap_dims) = self.dims_of(tap)
             && let Some(size) = network[image.tensor].sizes[row].fixed()
@@ -240,18 +266,26 @@ fn packed<'c>(network: &mut Network<'c>, id: Id, dim: usize, filled: i64) -> Id 
     let pack = |network: &mut Network<'c>, id: Id| {
         let mut sizes = network[id].sizes.clone();
         sizes[dim] = ONE;
-        let channel = |at: i64| {
+        let channel = |network: &Network, index: Index| {
             let mut indices = Index::all(sizes.len());
-            indices[dim] = Index::fixed(at);
-            let mut value = recomputed(network, network.read(id, indices));
-            if element.is_float() {
-                value = value.cast(Plain::Bitcast, Element::I16);
-            }
-            let value = value.resized(Plain::ExtUI, word);
-            if at == 0 { value } else { value.with(Plain::ShL, Term::integer(word, at * bits)) }
+            indices[dim] = index;
+            let value = recomputed(network, network.read(id, indices));
+            let value = if element.is_float() { value.cast(Plain::Bitcast, Element::I16) } else { value };
+            value.resized(Plain::ExtUI, word)
         };
-        let term = (1..count).fold(channel(0), |low, at| low.with(Plain::Or, channel(at)));
-        network.add(Tensor { element: word, sizes, order: order.clone(), kind: Kind::Relaid(term) })
+        let shifted = |at: i64| match channel(network, Index::fixed(at)) {
+            value if at == 0 => value,
+            value => value.with(Plain::ShL, Term::integer(word, at * bits)),
+        };
+        let mut kind = Kind::Relaid((1..count).fold(shifted(0), |low, at| low.with(Plain::Or, shifted(at))));
+        // Channels that lie side by side would each be a transfer of single words. A reduction takes them together.
+        let (over, each) = (sizes.len(), channel(network, Index::of(sizes.len())));
+        if count > 1 && each.main_read().is_some_and(|read| network.runs_along(read, over)) {
+            let shifts = network.table(&Vec::from_iter((0..count).map(|at| Term::integer(word, at * bits))));
+            let term = each.with(Plain::ShL, network.read(shifts, vec![Index::of(over)]));
+            kind = Kind::Reduce(Reduction { op: Plain::Or, start: Scalar::zero(word), term, over: vec![count] });
+        }
+        network.add(Tensor { element: word, sizes, order: order.clone(), kind })
     };
     sizes[dim] = ONE;
     let words = match kind {
