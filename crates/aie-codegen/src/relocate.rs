@@ -1,6 +1,6 @@
 //! Takes a linked program apart into its routines, so that each can go anywhere in program memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aie_arch::Chip;
 use aie_isa::{Bundle, Inst, Isa, Operand};
@@ -11,6 +11,8 @@ pub struct Routine {
     chip: Chip,
     /// Its bytes as they would be at address 0, by which equal kernels are known.
     pub text: Vec<u8>,
+    /// Its instructions without their operands. Routines that differ only in sizes and addresses have one outline.
+    pub outline: Vec<u8>,
     /// Where it was linked, and its bundles that hold addresses, each with its offset.
     origin: usize,
     references: Vec<(usize, Bundle)>,
@@ -32,10 +34,12 @@ fn address(inst: &Inst) -> Option<usize> {
 /// A program's routines, the main one first. There are none if it computes an address, or if a kernel leaves itself
 /// but to return. Code that is written by hand may do either.
 pub fn routines(chip: Chip, text: &[u8]) -> Option<Vec<Routine>> {
-    let (isa, mut references, mut at) = (Isa::of(chip), Vec::new(), 0);
+    let (isa, mut references, mut outlines, mut at) = (Isa::of(chip), Vec::new(), BTreeMap::new(), 0);
     while at < text.len() {
         let bundle = isa.decode(&text[at..]).ok()?;
         let next = at + bundle.bytes;
+        let mnemonics = bundle.insts.iter().flat_map(|inst| inst.form().mnemonic.bytes());
+        outlines.insert(at, Vec::from_iter(mnemonics.chain([bundle.bytes as u8])));
         references.extend(bundle.insts.iter().any(takes_address).then_some((at, bundle)));
         at = next;
     }
@@ -52,7 +56,8 @@ pub fn routines(chip: Chip, text: &[u8]) -> Option<Vec<Routine>> {
         };
         let mut insts = references.iter().flat_map(|(_, bundle)| &bundle.insts).filter(|inst| takes_address(inst));
         (end.is_multiple_of(isa.limits.target_alignment as usize) && insts.all(stays)).then_some(())?;
-        let linked = Routine { chip, text: text.get(start..end)?.to_vec(), origin: start, references };
+        let outline = outlines.range(start..end).flat_map(|(_, own)| own).copied().collect();
+        let linked = Routine { chip, text: text.get(start..end)?.to_vec(), outline, origin: start, references };
         Some(Routine { text: linked.moved(|target| if start == 0 { target } else { target - start })?, ..linked })
     };
     bounds.iter().zip(bounds.iter().skip(1)).map(routine).collect()

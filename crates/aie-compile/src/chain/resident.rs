@@ -2,7 +2,8 @@
 //!
 //! A change of design writes only the lines that differ. So each distinct routine gets a place of its own while there
 //! is room, and after that the place where the fewest lines must be written again. Layers with the same tile share
-//! their kernels, and their sizes are in their short main programs.
+//! their kernels. Where it saves writes, routines that differ only in their sizes share a place too, and a change writes
+//! just the lines that hold those.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -18,6 +19,9 @@ const LINES: usize = TileKind::Core.limits().program_memory.0 as usize / LINE_BY
 
 /// A chip, and the words of a program for it.
 type Program<'a> = (Chip, &'a [u32]);
+/// What routines must have in common to share a place.
+type Likeness = fn(&Routine) -> &[u8];
+type Linked<'a> = HashMap<Program<'a>, Vec<Block>>;
 /// For each time at which a line is needed, which copy of a routine it must then hold.
 type Uses = BTreeMap<usize, usize>;
 
@@ -75,7 +79,8 @@ impl Memory {
 
 struct Linker<'a> {
     memory: Memory,
-    /// By a routine's text: when it runs, and where it has copies.
+    likeness: Likeness,
+    /// By a routine's likeness: when it runs, and where it has copies.
     times: HashMap<&'a [u8], Vec<usize>>,
     places: HashMap<&'a [u8], Vec<Range<usize>>>,
 }
@@ -83,13 +88,13 @@ struct Linker<'a> {
 impl<'a> Linker<'a> {
     /// The addresses of a program's routines, unless those that it shares leave no room for the others.
     fn place(&mut self, routines: &'a [Routine]) -> Option<Vec<usize>> {
-        let mut order = Vec::from_iter(routines.iter().map(|own| &own.text[..]).enumerate());
-        order.sort_by_key(|(_, text)| (!self.places.contains_key(text), Reverse(text.len())));
+        let mut order = Vec::from_iter(routines.iter().map(self.likeness).enumerate());
+        order.sort_by_key(|&(at, kind)| (!self.places.contains_key(kind), Reverse(routines[at].text.len())));
         let (mut taken, mut starts) = (Vec::new(), vec![0; routines.len()]);
-        for (at, text) in order {
-            let (times, places) = (&self.times[text], self.places.entry(text).or_default());
+        for (at, kind) in order {
+            let (times, places) = (&self.times[kind], self.places.entry(kind).or_default());
             if !places.iter().any(|lines| is_clear(lines, &taken)) {
-                let lines = self.memory.cheapest(text.len() / LINE_BYTES, times, &taken)?;
+                let lines = self.memory.cheapest(routines[at].text.len() / LINE_BYTES, times, &taken)?;
                 self.memory.add_copy(lines.clone(), times);
                 places.push(lines);
             }
@@ -102,7 +107,7 @@ impl<'a> Linker<'a> {
 }
 
 /// Each program's blocks in a tile at address 0. One that cannot be moved has none.
-fn link<'a>(sequence: &[Program<'a>]) -> HashMap<Program<'a>, Vec<Block>> {
+fn link<'a>(sequence: &[Program<'a>], likeness: Likeness) -> Linked<'a> {
     let mut runs = HashMap::<Program, Vec<usize>>::new();
     sequence.iter().enumerate().for_each(|(time, &own)| runs.entry(own).or_default().push(time));
     let mut runs = Vec::from_iter(runs);
@@ -112,14 +117,14 @@ fn link<'a>(sequence: &[Program<'a>]) -> HashMap<Program<'a>, Vec<Block>> {
     }));
     let mut times = HashMap::<&[u8], Vec<usize>>::new();
     for (routines, (_, own)) in parted.iter().zip(&runs) {
-        routines.iter().for_each(|routine| times.entry(&routine.text).or_default().extend(own));
+        routines.iter().for_each(|routine| times.entry(likeness(routine)).or_default().extend(own));
     }
     times.values_mut().for_each(|own| own.sort_unstable());
     if times.values().all(|own| own.len() == 1) {
         return HashMap::new();
     }
 
-    let mut linker = Linker { memory: Memory::new(), times, places: HashMap::new() };
+    let mut linker = Linker { memory: Memory::new(), likeness, times, places: HashMap::new() };
     let block = |(start, text): (usize, Vec<u8>)| Block {
         address: start as u32,
         words: text.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
@@ -130,12 +135,27 @@ fn link<'a>(sequence: &[Program<'a>]) -> HashMap<Program<'a>, Vec<Block>> {
     linked.collect()
 }
 
+/// How many lines of program memory the changes between these programs write.
+fn written_lines(sequence: &[Program], linked: &Linked) -> usize {
+    let (mut memory, mut count) = (HashMap::new(), 0);
+    for own in sequence {
+        let whole = linked.get(own).is_none().then_some((0, own.1));
+        let parts = linked.get(own).into_iter().flatten().map(|block| (block.address as usize, &block.words[..]));
+        for (address, words) in parts.chain(whole) {
+            let lines = words.chunks(LINE_BYTES / 4).zip(address / LINE_BYTES..);
+            count += lines.filter(|&(line, at)| memory.insert(at, line) != Some(line)).count();
+        }
+    }
+    count
+}
+
 /// The payloads with their programs moved. `runs` are positions among them, in the order in which calls run them.
 pub fn keep_resident(payloads: &[Arc<Payload>], runs: impl Iterator<Item = usize>) -> Vec<Arc<Payload>> {
     let programs = |at: usize| payloads[at].configuration.iter().filter_map(move |own| program(&payloads[at], own));
     let mut sequence = Vec::from_iter(runs.flat_map(programs));
     sequence.dedup();
-    let linked = link(&sequence);
+    let [exact, alike] = [link(&sequence, |own| &own.text), link(&sequence, |own| &own.outline)];
+    let linked = std::cmp::min_by_key(exact, alike, |own| written_lines(&sequence, own));
     let moved = |payload: &Arc<Payload>| {
         let blocks = |block: &Block| match program(payload, block).and_then(|own| linked.get(&own)) {
             Some(parts) => {
@@ -151,7 +171,21 @@ pub fn keep_resident(payloads: &[Arc<Payload>], runs: impl Iterator<Item = usize
 
 #[cfg(test)]
 mod tests {
+    use aie_ir::program::{self, Step};
+
     use super::*;
+
+    #[test]
+    fn programs_that_differ_in_a_count_share_all_lines_but_one() {
+        let words = [300, 500].map(|count| {
+            let steps = vec![Step::Forever(vec![Step::Repeat(count, vec![Step::Acquire(0), Step::Release(1)])])];
+            let code = aie_codegen::compile(&program::Program { steps, scratch: 0..64 }, Chip::ALL[0], <_>::default());
+            Vec::from_iter(code.unwrap().text.as_chunks().0.iter().copied().map(u32::from_le_bytes))
+        });
+        let sequence = words.each_ref().map(|own| (Chip::ALL[0], &own[..]));
+        let linked = link(&sequence, |own| &own.outline);
+        assert_eq!(written_lines(&sequence, &linked), written_lines(&sequence[..1], &linked) + 1);
+    }
 
     #[test]
     fn routines_that_do_not_all_fit_share_as_few_lines_as_they_can() {
