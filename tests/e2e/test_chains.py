@@ -58,8 +58,8 @@ def test_a_network_is_one_command_and_the_host_copies_only_the_callers_tensors(t
 @pytest.mark.usefixtures("each_device")
 def test_a_program_that_runs_again_is_not_written_again(tmp_path):
     launches = compare(tmp_path, perceptron(3), env={"AMDAIE_NO_PACKETS": 1}).launches
-    _, first, _, again, *_ = (launch["change_cycles"] for launch in launches)
-    assert again < first / 2
+    whole, _, _, again, *_ = (launch["change_cycles"] for launch in launches)
+    assert again < whole / 3
 
 
 def test_narrow_designs_are_loaded_side_by_side(tmp_path):
