@@ -73,6 +73,7 @@ impl<'c> Indices<'c> {
             "arith.index_cast" | "arith.extsi" => {
                 return Ok(match self.read(op.operand(0)?)? {
                     push @ Expr::Push(_) if bits(op.operand(0)?) == 32 => sign_extended(push),
+                    flag if bits(op.operand(0)?) == 1 => flag * -1,
                     wide => wide,
                 });
             }

@@ -11,9 +11,9 @@ MATMUL = matmul(32, 32, 32, "i8", "i32")
 
 
 COMPLEX = """
-func.func @main(%a: tensor<64xcomplex<f64>>, %b: tensor<64xf64>) -> tensor<64xf64> {
-  %real = linalg.map { complex.re } ins(%a : tensor<64xcomplex<f64>>) outs(%b : tensor<64xf64>)
-  return %real : tensor<64xf64>
+func.func @main(%a: tensor<64xcomplex<f16>>, %b: tensor<64xf16>) -> tensor<64xf16> {
+  %real = linalg.map { complex.re } ins(%a : tensor<64xcomplex<f16>>) outs(%b : tensor<64xf16>)
+  return %real : tensor<64xf16>
 }"""
 
 
@@ -40,7 +40,7 @@ def refusal(text, *flags):
     [
         (square("f64"), "f64"),
         (square("i4"), "i4"),
-        (COMPLEX, "f64"),
+        (COMPLEX, "complex"),
         (matmul(32, 32, 32, "f8E4M3FN", "f32"), "f8E4M3FN"),
         (matmul(32, 32, 32, "f64", "f64"), "f64"),
     ],

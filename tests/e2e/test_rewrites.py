@@ -257,10 +257,10 @@ def only_a_fill():
     return graph.source(graph.op(insert, x.shape, "i32"))
 
 
-def scattered_rows(places, body):
+def scattered_rows(positions, body):
     graph = Graph()
-    x, rows, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array(places))
-    scatter = f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
+    x, rows, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array(positions))
+    scatter = f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices({str(len(set(positions)) == 3).lower()})
         ins({rows.name}, {places.name} : {rows.type}, {places.type}) outs({x.name} : {x.type}) {{
       ^bb0(%new: f32, %old: f32):
         {body} : f32
@@ -356,22 +356,39 @@ def test_one_element_is_replaced(tmp_path):
     np.testing.assert_array_equal(program.run("aie")[0], want)
 
 
-@pytest.mark.parametrize("start", [-5, 0, 3])
-def test_a_negative_start_counts_from_the_end(tmp_path, start):
+WRAPPINGS = {
+    "select": "%wrapped = arith.addi %start, %rows : i64  %chosen = arith.select %is_negative, %wrapped, %start : i64",
+    "sign": """%sign = arith.extsi %is_negative : i1 to i64  %back = arith.muli %sign, %rows : i64
+        %sum = arith.subi %start, %back : i64  %chosen = arith.maxsi %sum, %zero : i64""",
+}
+
+
+@pytest.mark.parametrize(("start", "wrapping"), [(-5, "select"), (0, "select"), (3, "select"), (-5, "sign")])
+def test_a_negative_start_counts_from_the_end(tmp_path, start, wrapping):
+    """The dispatch is formed by hand, since IREE would leave this arithmetic with the host."""
     source = """
+!whole = !iree_tensor_ext.dispatch.tensor<readonly:tensor<8x16xi32>>
+!part = !iree_tensor_ext.dispatch.tensor<writeonly:tensor<2x16xi32>>
 func.func @main(%x: tensor<8x16xi32>, %given: tensor<i64>) -> tensor<2x16xi32> {
-  %zero = arith.constant 0 : i64  %rows = arith.constant 8 : i64
-  %start = flow.tensor.load %given : tensor<i64>
-  %r = flow.dispatch.region -> (tensor<2x16xi32>) {
-    %is_negative = arith.cmpi slt, %start, %zero : i64  %wrapped = arith.addi %start, %rows : i64
-    %chosen = arith.select %is_negative, %wrapped, %start : i64  %at = arith.index_cast %chosen : i64 to index
-    %part = tensor.extract_slice %x[%at, 0] [2, 16] [1, 1] : tensor<8x16xi32> to tensor<2x16xi32>
-    %twice = arith.addi %part, %part : tensor<2x16xi32>
-    flow.return %twice : tensor<2x16xi32>
+  %scalar = flow.tensor.load %given : tensor<i64>
+  %r = flow.dispatch.workgroups(%x, %scalar) : (tensor<8x16xi32>, i64) -> tensor<2x16xi32> =
+      (%from: !whole, %start: i64, %to: !part) {
+    %zero = arith.constant 0 : i64  %rows = arith.constant 8 : i64
+    %is_negative = arith.cmpi slt, %start, %zero : i64
+    WRAPPING
+    %at = arith.index_cast %chosen : i64 to index
+    %part = iree_tensor_ext.dispatch.tensor.load %from, offsets = [%at, 0], sizes = [2, 16], strides = [1, 1]
+        : !whole -> tensor<2x16xi32>
+    %empty = tensor.empty() : tensor<2x16xi32>
+    %squares = linalg.map { arith.muli } ins(%part, %part : tensor<2x16xi32>, tensor<2x16xi32>)
+        outs(%empty : tensor<2x16xi32>)
+    iree_tensor_ext.dispatch.tensor.store %squares, %to, offsets = [0, 0], sizes = [2, 16], strides = [1, 1]
+        : tensor<2x16xi32> -> !part
+    flow.return
   }
   return %r : tensor<2x16xi32>
 }"""
-    compare(tmp_path, source, NPU4, bounds={1: (start, start + 1)})
+    compare(tmp_path, source.replace("WRAPPING", WRAPPINGS[wrapping]), NPU4, bounds={1: (start, start + 1)})
 
 
 @pytest.mark.parametrize(
