@@ -228,7 +228,7 @@ def test_initializers_are_set_up(tmp_path):
     assert "1 of 1 dispatches" in summary.stderr and "initializers run 1 dispatch once" in summary.stderr
 
 
-@pytest.mark.parametrize("case", ["warm", "reload", "state", "devices"])
+@pytest.mark.parametrize("case", ["warm", "sizes", "reload", "state", "devices"])
 def test_calls_in_one_process(tmp_path, case):
     jitter = LOST_STATE if case == "state" else {}
     in_python("calls.py", case, AMDAIE_PROFILE=tmp_path / "profile.json", **jitter)

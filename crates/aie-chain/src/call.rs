@@ -26,19 +26,19 @@ pub enum Step {
 }
 
 impl Call {
-    /// What an `earlier` call of the same chain has worked out is not worked out again.
+    /// What `earlier` calls of the same chain have worked out is not worked out again. The latest comes first.
     pub fn new(
         library: &Library,
         chain: &Chain,
         arguments: Arguments,
         cuts: Cuts,
-        earlier: Option<&Call>,
+        earlier: &[Call],
     ) -> Result<Call, PayloadError> {
         let resolved = tasks::resolve(
             library,
             chain,
             &arguments,
-            Some(earlier.map_or(&Expansions::new(), |own| &own.expansions)),
+            Some(earlier.first().map_or(&Expansions::new(), |own| &own.expansions)),
         )?;
         Call::of_tasks(chain, arguments, cuts, resolved, earlier)
     }
@@ -46,7 +46,7 @@ impl Call {
     /// The call without its dispatches' transfers, which take the longest to work out and are not needed to price it.
     pub fn outline(library: &Library, chain: &Chain, arguments: Arguments, cuts: Cuts) -> Result<Call, PayloadError> {
         let resolved = tasks::resolve(library, chain, &arguments, None)?;
-        Call::of_tasks(chain, arguments, cuts, resolved, None)
+        Call::of_tasks(chain, arguments, cuts, resolved, &[])
     }
 
     fn of_tasks(
@@ -54,7 +54,7 @@ impl Call {
         arguments: Arguments,
         cuts: Cuts,
         (mut tasks, expansions): (Vec<Task>, Expansions),
-        earlier: Option<&Call>,
+        earlier: &[Call],
     ) -> Result<Call, PayloadError> {
         let placed = placement::place(chain, &arguments, &mut tasks);
         let mut placed = placed.map_err(|cause| PayloadError::Launch { name: chain.name.clone(), cause })?;

@@ -53,7 +53,7 @@ impl Command {
         self.runs.iter().all(|run| run.design.has_design_of(first)).then_some(first)
     }
 
-    /// Cuts `runs` into commands. One of the `earlier` call's with the same designs lends its changes.
+    /// Cuts `runs` into commands. An `earlier` one with the same designs lends its stores and changes.
     pub(crate) fn all(runs: Vec<Run>, cuts: Cuts, earlier: &[&Command]) -> Vec<Command> {
         let (mut groups, mut cycles): (Vec<Vec<Run>>, u64) = (Vec::new(), 0);
         for run in runs {
@@ -74,9 +74,12 @@ impl Command {
 
     /// One command, or more if its stream or its changes of design would be too long.
     fn fitting(mut plain: Vec<Run>, cuts: Cuts, earlier: &[&Command]) -> Vec<Command> {
-        let runs = stays::keep(&plain);
-        let known = earlier.iter().find(|command| command.changes.suit(&runs));
-        let changes = known.map_or_else(|| Arc::new(Changes::new(&runs, cuts.uses_packets)), |own| own.changes.clone());
+        // Stores and their designs' changes take the host hundreds of times as long as they save a call.
+        let runs = match earlier {
+            [] => stays::keep(&plain),
+            _ => earlier.iter().find_map(|own| stays::keep_as(&plain, &own.runs)).unwrap_or_else(|| plain.clone()),
+        };
+        let changes = Changes::among(earlier.iter().map(|own| &own.changes), &runs, cuts.uses_packets);
         let ops = changes.all.iter().map(|own| &own.ops).chain(runs.iter().map(|run| &run.transfers));
         let descriptors = changes.relocations.iter().flat_map(|own| &own.writes);
         let words = |op: &Op| if let Op::Write(Write::Block { words, .. }) = op { words.len() } else { 0 };

@@ -143,7 +143,7 @@ pub enum Use {
 }
 
 /// A tensor that lies wholly in an earlier run's result.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reader {
     /// How many runs later it is read.
     pub later: usize,

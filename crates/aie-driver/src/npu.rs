@@ -18,6 +18,8 @@ use crate::{Bindings, DriverError, HEAP_BYTES, Kernel, Module};
 
 /// The chains whose expansions are kept. A model that is not chained has one for each dispatch.
 const MAX_PREPARED: usize = 4096;
+/// The calls that are kept of each, for sizes that come again.
+const MAX_CALLS: usize = 64;
 /// What their instruction streams may take of the heap, whose rest is for images and a new stream.
 const MAX_INSTRUCTION_BYTES: usize = HEAP_BYTES / 2;
 /// The driver starts each buffer in the heap on such a boundary.
@@ -50,10 +52,11 @@ pub enum Event<'a> {
     },
 }
 
-/// A chain's last call.
+#[derive(Default)]
 struct Prepared {
-    call: Call,
-    /// For each of its commands.
+    /// The chain's last distinct calls, the latest first.
+    calls: Vec<Call>,
+    /// For each command of the latest.
     instructions: Vec<Option<Instructions>>,
     number: u64,
 }
@@ -125,17 +128,13 @@ impl Npu {
             return Err(DriverError::WrongDevice { needed: chain.device, found: self.chip });
         }
         let (mut began, (arguments, mut regions)) = (Instant::now(), bindings.with_constants(constants));
-        let earlier = self.prepared.remove(&(module, position));
+        let mut prepared = self.prepared.remove(&(module, position)).unwrap_or_default();
         let is_first = self.called.insert((module, position));
-        let mut prepared = match earlier {
-            Some(own) if own.call.arguments == arguments && own.call.cuts == self.cuts => own,
-            earlier => Prepared {
-                call: Call::new(library, chain, arguments, self.cuts, earlier.as_ref().map(|own| &own.call))?,
-                instructions: earlier.map(|own| own.instructions).unwrap_or_default(),
-                number: 0,
-            },
+        let call = match prepared.calls.iter().position(|own| own.arguments == arguments && own.cuts == self.cuts) {
+            Some(at) => prepared.calls.remove(at),
+            None => Call::new(library, chain, arguments, self.cuts, &prepared.calls)?,
         };
-        prepared.instructions.resize_with(prepared.call.commands().count(), || None);
+        prepared.instructions.resize_with(call.commands().count(), || None);
         let mut host = |work, is_setup, observe: &mut dyn FnMut(Event)| {
             observe(Event::Host { work, time: began.elapsed(), is_setup: is_setup || chain.is_setup });
             began = Instant::now();
@@ -143,11 +142,11 @@ impl Npu {
         host(HostWork::default(), is_first, observe);
 
         let mut work = HostWork::default();
-        let layout = self.memory.prepare(&self.driver, module, &prepared.call, &regions, &mut work)?;
+        let layout = self.memory.prepare(&self.driver, module, &call, &regions, &mut work)?;
         host(work, work != HostWork::default(), observe);
-        let only_design = prepared.call.only_design().filter(|_| chain.has_only_design);
+        let only_design = call.only_design().filter(|_| chain.has_only_design);
         let mut instructions = prepared.instructions.iter_mut();
-        for step in &prepared.call.steps {
+        for step in &call.steps {
             match step {
                 Step::Host(copy) => {
                     self.memory.copy(&layout, copy, &mut regions)?;
@@ -170,6 +169,8 @@ impl Npu {
                 }
             }
         }
+        prepared.calls.truncate(MAX_CALLS - 1);
+        prepared.calls.insert(0, call);
         self.keep((module, position), prepared);
         Ok(())
     }

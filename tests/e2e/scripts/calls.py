@@ -74,6 +74,32 @@ def warm():
             assert added["setup_us"] == 0 and abs(added["total_us"] / first["warm_us"] - 1) < 0.01, (first, added)
 
 
+def sizes():
+    """Calls share their changes of design, and a size that comes again keeps its stores."""
+    rows = f"tensor<?x{SIZE}xi32>"
+    layer = f"""%fill{{0}} = linalg.fill ins(%zero : i32) outs(%empty : {rows}) -> {rows}
+      %{{0}} = linalg.matmul ins({{1}}, %w : {rows}, {SQUARE}) outs(%fill{{0}} : {rows}) -> {rows}"""
+    weights = square()
+    module = load(
+        build(f"""func.func @main(%x: {rows}) -> {rows} {{
+      %w = arith.constant dense<"0x{weights.tobytes().hex()}"> : {SQUARE}
+      %zero = arith.constant 0 : i32  %first = arith.constant 0 : index
+      %count = tensor.dim %x, %first : {rows}  %empty = tensor.empty(%count) : {rows}
+      {layer.format("y", "%x")}
+      %z = arith.muli %y, %y : {rows}
+      {layer.format("r", "%z")}
+      return %r : {rows}
+    }}""")
+    )
+    counts, dram_bytes = [256, 700, 64, 255, 3, 1000, 130], {}
+    for count in counts + counts[::-1] + [count + 8 for count in counts]:
+        x, before = rng.integers(-1000, 1000, (count, SIZE), dtype="i4"), len(profile().get("launches", []))
+        result, added = costs(lambda x=x: module.main(x))
+        np.testing.assert_array_equal(result, (x @ weights) ** 2 @ weights)
+        moved = sum(launch["dram_bytes"] for launch in profile()["launches"][before:] if not launch["is_setup"])
+        assert added["commands"] == 1 and dram_bytes.setdefault(count, moved) == moved, (count, added)
+
+
 def reload():
     """A module that takes the place of another in memory has its own weights."""
     modules = [(weights, build(layers(weights))) for weights in (square(), square())]

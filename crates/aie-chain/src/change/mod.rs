@@ -35,9 +35,11 @@ pub struct Changes {
     /// One for each run, unless all have one design, which then holds their descriptors.
     pub relocations: Vec<Relocation>,
     pub packets: Option<Kept>,
-    /// What they were made for: each run's design, and the descriptors that it uses.
-    runs: Vec<(Arc<Payload>, BTreeSet<u32>)>,
+    /// What they were made for: each run's design, and the descriptors that it may use.
+    runs: Vec<(Arc<Payload>, Used)>,
 }
+
+type Used = BTreeSet<u32>;
 
 /// Each design of a command, parted from its shims' descriptors.
 type Parted = HashMap<*const Payload, (Arc<Payload>, Preloaded)>;
@@ -55,27 +57,36 @@ fn parted(runs: &[Run]) -> Option<Parted> {
 }
 
 impl Changes {
-    pub fn new(runs: &[Run], uses_packets: bool) -> Changes {
+    /// Any that were made for these designs and leave room for the runs' descriptors, or else new ones. Those also leave
+    /// room for what the others did, so that a model with dynamic sizes soon has changes that suit them all.
+    pub fn among<'a>(known: impl Iterator<Item = &'a Arc<Changes>>, runs: &[Run], uses_packets: bool) -> Arc<Changes> {
+        let needed = Vec::from_iter(runs.iter().map(descriptors::in_use));
+        let mut used = needed.clone();
+        for own in known.filter(|own| own.runs.len() == runs.len()) {
+            if own.runs.iter().zip(runs).all(|((design, _), run)| design.has_design_of(&run.design)) {
+                if own.relocations.is_empty() || own.runs.iter().zip(&needed).all(|(run, own)| own.is_subset(&run.1)) {
+                    return own.clone();
+                }
+                used.iter_mut().zip(&own.runs).for_each(|(used, run)| used.extend(&run.1));
+            }
+        }
+        Arc::new(Changes::new(runs, &used, uses_packets))
+    }
+
+    fn new(runs: &[Run], used: &[Used], uses_packets: bool) -> Changes {
         let parted = parted(runs);
         let overlay = (uses_packets && parted.is_some()).then(|| Overlay::beside(runs.iter().map(|run| &run.design)));
-        match overlay.flatten().map(|overlay| Changes::by(runs, parted.as_ref(), Some(overlay))) {
+        match overlay.flatten().map(|overlay| Changes::by(runs, used, parted.as_ref(), Some(overlay))) {
             Some((changes, saved)) if saved > 0 => changes,
-            _ => Changes::by(runs, parted.as_ref(), None).0,
+            _ => Changes::by(runs, used, parted.as_ref(), None).0,
         }
     }
 
-    pub fn suit(&self, runs: &[Run]) -> bool {
-        let is_same = |((design, used), run): (&(Arc<Payload>, BTreeSet<u32>), &Run)| {
-            design.has_design_of(&run.design) && (self.relocations.is_empty() || *used == descriptors::in_use(run))
-        };
-        self.runs.len() == runs.len() && self.runs.iter().zip(runs).all(is_same)
-    }
-
     /// Also gives the cycles that the loader saves.
-    fn by(runs: &[Run], parted: Option<&Parted>, overlay: Option<Overlay>) -> (Changes, i64) {
+    fn by(runs: &[Run], used: &[Used], parted: Option<&Parted>, overlay: Option<Overlay>) -> (Changes, i64) {
         let device = runs[0].design.device;
         let (machine, idle) = (device.chip().default_machine(), Arc::new(idle_design(device)));
-        let known: Vec<_> = runs.iter().map(|run| (run.design.clone(), descriptors::in_use(run))).collect();
+        let known = runs.iter().map(|run| run.design.clone()).zip(used.iter().cloned()).collect();
         let (mut array, mut shims) = (Array::default(), Shims::new(machine));
         let (mut all, mut relocations, mut saved) = (Vec::new(), Vec::new(), 0);
         let (mut loader, mut joined) = (Loader::default(), HashMap::new());
@@ -96,7 +107,7 @@ impl Changes {
             let with_lane = || lane.map_or(whole.clone(), |lane| Arc::new(lane.joined_to(whole)));
             let design = joined.entry((Arc::as_ptr(whole), lane.map(|own| own.channel))).or_insert_with(with_lane);
             let preloaded = run.and_then(parts).map(|(_, preloaded)| descriptors::shifted(preloaded, *shift));
-            let relocation = preloaded.as_ref().map(|preloaded| shims.place(&known[index].1, preloaded, *shift));
+            let relocation = preloaded.as_ref().map(|preloaded| shims.place(&used[index], preloaded, *shift));
             let neighbours = Neighbours {
                 before: index.checked_sub(1).map(|before| (runs[before].cycles, &shims.busy)),
                 after: relocation.as_ref().map(Relocation::taken).unwrap_or_default(),

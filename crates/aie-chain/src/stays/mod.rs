@@ -62,6 +62,22 @@ pub fn keep(runs: &[Run]) -> Vec<Run> {
     kept
 }
 
+/// The runs with the stores of an `earlier` call's, if it has any and its layers are the same.
+pub fn keep_as(runs: &[Run], earlier: &[Run]) -> Option<Vec<Run>> {
+    (runs.len() == earlier.len() && earlier.iter().any(|own| own.is_tied)).then_some(())?;
+    let kept = |(run, own): (&Run, &Run)| match own.is_tied {
+        // No two layers share their constants.
+        true => (Arc::ptr_eq(&run.constants, &own.constants) && run.readers == own.readers).then(|| Run {
+            places: run.places.clone(),
+            reaches: run.reaches.clone(),
+            dispatch: run.dispatch,
+            ..own.clone()
+        }),
+        false => run.design.has_design_of(&own.design).then(|| run.clone()),
+    };
+    runs.iter().zip(earlier).map(kept).collect()
+}
+
 impl Keeper {
     /// Each run that changes if the result of one stays, with all its detours.
     fn keep(
