@@ -106,17 +106,30 @@ impl<'a> Linker<'a> {
     }
 }
 
-/// Each program's blocks in a tile at address 0. One that cannot be moved has none.
-fn link<'a>(sequence: &[Program<'a>], likeness: Likeness) -> Linked<'a> {
+/// A distinct program, with the times at which it runs.
+struct Parted<'a> {
+    program: Program<'a>,
+    times: Vec<usize>,
+    routines: Vec<Routine>,
+}
+
+/// Those that run most often come first.
+fn part<'a>(sequence: &[Program<'a>]) -> Vec<Parted<'a>> {
     let mut runs = HashMap::<Program, Vec<usize>>::new();
     sequence.iter().enumerate().for_each(|(time, &own)| runs.entry(own).or_default().push(time));
     let mut runs = Vec::from_iter(runs);
     runs.sort_by_key(|(_, times)| (Reverse(times.len()), times[0]));
-    let parted = Vec::from_iter(runs.iter().map(|((chip, words), _)| {
-        routines(*chip, &Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()))).unwrap_or_default()
-    }));
+    let parted = |(program, times): (Program<'a>, _)| {
+        let text = Vec::from_iter(program.1.iter().flat_map(|word| word.to_le_bytes()));
+        Parted { program, times, routines: routines(program.0, &text).unwrap_or_default() }
+    };
+    runs.into_iter().map(parted).collect()
+}
+
+/// Each program's blocks in a tile at address 0. One that cannot be moved has none.
+fn link<'a>(parted: &[Parted<'a>], likeness: Likeness) -> Linked<'a> {
     let mut times = HashMap::<&[u8], Vec<usize>>::new();
-    for (routines, (_, own)) in parted.iter().zip(&runs) {
+    for Parted { routines, times: own, .. } in parted {
         routines.iter().for_each(|routine| times.entry(likeness(routine)).or_default().extend(own));
     }
     times.values_mut().for_each(|own| own.sort_unstable());
@@ -129,8 +142,8 @@ fn link<'a>(sequence: &[Program<'a>], likeness: Likeness) -> Linked<'a> {
         address: start as u32,
         words: text.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
     };
-    let linked = runs.iter().zip(&parted).filter_map(|(&(program, _), routines)| {
-        Some((program, relink(routines, &linker.place(routines)?)?.into_iter().map(block).collect()))
+    let linked = parted.iter().filter_map(|Parted { program, routines, .. }| {
+        Some((*program, relink(routines, &linker.place(routines)?)?.into_iter().map(block).collect()))
     });
     linked.collect()
 }
@@ -154,7 +167,8 @@ pub fn keep_resident(payloads: &[Arc<Payload>], runs: impl Iterator<Item = usize
     let programs = |at: usize| payloads[at].configuration.iter().filter_map(move |own| program(&payloads[at], own));
     let mut sequence = Vec::from_iter(runs.flat_map(programs));
     sequence.dedup();
-    let [exact, alike] = [link(&sequence, |own| &own.text), link(&sequence, |own| &own.outline)];
+    let parted = part(&sequence);
+    let [exact, alike] = [link(&parted, |own| &own.text), link(&parted, |own| &own.outline)];
     let linked = std::cmp::min_by_key(exact, alike, |own| written_lines(&sequence, own));
     let moved = |payload: &Arc<Payload>| {
         let blocks = |block: &Block| match program(payload, block).and_then(|own| linked.get(&own)) {
@@ -183,7 +197,7 @@ mod tests {
             Vec::from_iter(code.unwrap().text.as_chunks().0.iter().copied().map(u32::from_le_bytes))
         });
         let sequence = words.each_ref().map(|own| (Chip::ALL[0], &own[..]));
-        let linked = link(&sequence, |own| &own.outline);
+        let linked = link(&part(&sequence), |own| &own.outline);
         assert_eq!(written_lines(&sequence, &linked), written_lines(&sequence[..1], &linked) + 1);
     }
 
