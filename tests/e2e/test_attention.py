@@ -85,6 +85,15 @@ def test_weights_that_are_returned_stay_in_memory(tmp_path):
     assert [launch["macs"] for launch in outcome.launches if launch["macs"]] == [16**3] * 2
 
 
+def test_exact_products_take_smaller_kernels_to_share_a_core(tmp_path):
+    graph = Graph()
+    query, key, value = (graph.input("12x128x32xf32") for _ in range(3))
+    scale = "%c = arith.constant 0.125 : f32  %r = arith.mulf %a, %c : f32"
+    weights = graph.softmax(graph.elementwise(scale, graph.contract("hqd,hkd->hqk", query, key)))
+    source = graph.source(graph.contract("hqk,hkd->hqd", weights, value))
+    assert len(compare(tmp_path, source, "--iree-amdaie-target-device=npu4").launches) == 1
+
+
 def test_wide_heads_take_keys_and_values_through_one_buffer(tmp_path, each_device):
     graph = Graph()
     query, key, value = (graph.input(spec) for spec in ("32x224xf32", "96x224xf32", "96x224xf32"))
