@@ -4,8 +4,12 @@ use crate::error::Result;
 use crate::ir::text;
 use crate::mlir::{Op, Type, Value, dense_literal};
 use crate::passes::Runner;
+use crate::passes::prepare::formula::site::{Site, Size};
+use crate::passes::prepare::loose_ops;
 
 const COMPLEX: &str = "complex<f32>";
+/// Leaves only ops that make, part or bitcast a number.
+const IN_PARTS: &str = "convert-complex-to-standard, canonicalize";
 
 fn values<'c>(op: Op<'c>) -> impl Iterator<Item = Value<'c>> {
     op.results().into_iter().chain(op.blocks().into_iter().flat_map(|block| block.arguments()))
@@ -49,19 +53,61 @@ pub fn as_integers(function: Op, runner: Runner) -> Result<()> {
     if !function.walk().into_iter().flat_map(values).any(is_complex) {
         return Ok(());
     }
-    runner.run(function, "convert-complex-to-standard, canonicalize")?;
-    let ops = Vec::from_iter(function.walk().into_iter().filter(|&op| values(op).chain(op.operands()).any(is_complex)));
-    let is_known = |op: &Op| match op.name() {
+    runner.run(function, IN_PARTS)?;
+    // The reader refuses what is left complex.
+    let ops = Vec::from_iter(function.walk().into_iter().filter(|&op| touches(op)));
+    if ops.iter().all(is_known) { retype(function, ops) } else { Ok(()) }
+}
+
+/// Does the same to each generic that gathers complex numbers, before dispatches are formed, so that it can be rewritten.
+pub fn gather_integers<'c>(function: Op<'c>, runner: Runner) -> Result<()> {
+    let gathers = |op: &Op| op.children_named("tensor.extract").into_iter().flat_map(Op::results).any(is_complex);
+    let generics = || loose_ops(function).into_iter().filter(|op| op.name() == "linalg.generic" && gathers(op));
+    if generics().next().is_some() {
+        runner.run(function, IN_PARTS)?;
+    }
+    for op in generics().filter(|op| op.walk().iter().all(is_known)) {
+        let (site, inside) = (Site(op), op.walk());
+        let mut outer = Vec::from_iter(inside.iter().flat_map(|inner| inner.operands()));
+        outer.retain(|&value| is_complex(value) && !inside.contains(&value.owner()));
+        let integer = |&value: &Value<'c>| match value.r#type().shape() {
+            Some(_) if value.owner().name() == "tensor.empty" => site.empty(&Size::all_of(value), "i64"),
+            Some(_) => site.recast("bitcast", value, &Size::all_of(value), "i64"),
+            None => site.op("i64", |names| format!("complex.bitcast {} to i64", names.typed(value))),
+        };
+        let integers = outer.iter().map(integer).collect::<Result<Vec<_>>>()?;
+        let copy = op.insert_before(op.cloned());
+        let changed = Vec::from_iter(copy.walk().into_iter().filter(|&inner| touches(inner)));
+        for (&old, &new) in outer.iter().zip(&integers) {
+            changed.iter().for_each(|inner| inner.replace_operand(old, new));
+        }
+        retype(copy, changed)?;
+        let result = |(new, old): (Value<'c>, Value<'c>)| match is_complex(old) {
+            true => site.recast("bitcast", new, &Size::all_of(new), COMPLEX).map(Some),
+            false => Ok(Some(new)),
+        };
+        site.replace(&copy.results().into_iter().zip(op.results()).map(result).collect::<Result<Vec<_>>>()?)?;
+    }
+    Ok(())
+}
+
+fn touches(op: Op) -> bool {
+    values(op).chain(op.operands()).any(is_complex)
+}
+
+fn is_known(op: &Op) -> bool {
+    match op.name() {
+        _ if !touches(*op) => true,
         "arith.constant" => op.attr("value").is_some_and(|value| value.complex_bytes().is_some()),
         name => !name.starts_with("complex.") || in_words(*op).is_some(),
-    };
-    // The reader refuses what is left complex.
-    if !ops.iter().all(is_known) {
-        return Ok(());
     }
-    for value in function.walk().into_iter().flat_map(values) {
+}
+
+/// `ops` are those within `root` that had a complex operand or result.
+fn retype<'c>(root: Op<'c>, ops: Vec<Op<'c>>) -> Result<()> {
+    for value in root.walk().into_iter().flat_map(values) {
         let spelling = value.r#type().to_string().replace(COMPLEX, "i64");
-        value.set_type(Type::parse(function.context(), &spelling).unwrap_or(value.r#type()));
+        value.set_type(Type::parse(root.context(), &spelling).unwrap_or(value.r#type()));
     }
     for op in ops {
         if op.name() == "arith.constant" {

@@ -28,12 +28,25 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
     let packs = function.walk().into_iter().filter(|op| matches!(op.name(), "linalg.pack" | "linalg.unpack"));
     packs.collect::<Vec<_>>().into_iter().try_for_each(generalize)?;
     runner.run(function, &format!("{GENERALIZE},{CLEAN_UP}"))?;
+    if function.walk().into_iter().filter(|&op| skip_idle_results(op)).count() > 0 {
+        runner.run(function, CLEAN_UP)?;
+    }
     complex::as_integers(function, runner)?;
     function.walk().into_iter().try_for_each(expand_scalar_op)?;
     if function.walk().into_iter().any(reshapes_between_generics) {
         runner.run(function, &format!("iree-codegen-propagate-reshapes-by-expansion,{CLEAN_UP}"))?;
     }
     Ok(())
+}
+
+/// Gives each result of a generic that only keeps its running value, as a sum of zeros does, its initial value.
+fn skip_idle_results(op: Op) -> bool {
+    let Some(body) = op.body().ok().filter(|_| op.name() == "linalg.generic") else { return false };
+    let ends = body.terminator().map(Op::operands).unwrap_or_default().into_iter().zip(op.results());
+    let starts = body.arguments().into_iter().zip(op.operands());
+    let idle = ends.rev().zip(starts.rev()).filter(|((end, _), (running, _))| end == running);
+    idle.clone().for_each(|((_, result), (_, start))| result.replace_uses(start));
+    idle.count() > 0
 }
 
 /// Spells a scalar op that has several results, or a result of another type, with ops that a body has.

@@ -334,6 +334,35 @@ def complex_numbers():
     return graph.source(graph.elementwise(body, z, element="f32"))
 
 
+def masked_gather():
+    graph = Graph()
+    x, old, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array([5, 0, 2], "i4"))
+    mask = graph.op("util.unfoldable_constant dense<[true, false, true]> :", [3], "i1")
+    ins = f"ins({x.name}, {places.name}, {mask.name} : {x.type}, {places.type}, {mask.type})"
+    gather = f"iree_linalg_ext.gather dimension_map = [0] {ins} outs({old.name} : {old.type}) ->"
+    return graph.source(graph.op(gather, old.shape, "f32"))
+
+
+def index_of_a_long_loop():
+    graph = Graph()
+    body = "%i = linalg.index 0 : index  %j = arith.index_cast %i : index to i32  %r = arith.xori %a, %j : i32"
+    return graph.source(graph.elementwise(body, graph.input(f"{2**20 + 40}xi32"), element="i32"))
+
+
+def mask_that_grows():
+    """As a decoder's, which gains a one for each token."""
+    graph = Graph()
+    mask = graph.elementwise("%r = math.absi %a : i64", graph.input("2x30xi64"), element="i64")
+    return graph.source(joined(graph, 1, mask, graph.fill([2, 4], "i64", 1)))
+
+
+def sum_of_zeros():
+    graph = Graph()
+    body = "%zero = arith.xori %a, %a : i32  %r = arith.addi %sum, %zero : i32"
+    sums = graph.generic("mk->m", body, graph.input("16x40xi32"), element="i32")
+    return graph.source(graph.elementwise("%r = arith.subi %a, %b : i32", sums, graph.input("16xi32"), element="i32"))
+
+
 def choice_of_tensors():
     """As ONNX's If."""
     graph = Graph()
@@ -398,6 +427,10 @@ func.func @main(%x: tensor<8x16xi32>, %given: tensor<i64>) -> tensor<2x16xi32> {
         much_code,
         first_match,
         complex_numbers,
+        masked_gather,
+        index_of_a_long_loop,
+        mask_that_grows,
+        sum_of_zeros,
         choice_of_tensors,
         counted_places,
         resource,

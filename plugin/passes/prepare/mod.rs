@@ -5,7 +5,7 @@
 
 mod bytes;
 mod empty;
-mod formula;
+pub mod formula;
 mod fusion;
 mod kinds;
 mod layout;
@@ -16,14 +16,16 @@ mod rows;
 mod scalars;
 mod split;
 mod storage;
+mod subbyte;
 mod sum;
 pub mod widen;
 
 use aie_ir::Generic;
 use aie_ir::body::{NodeId, Source};
 use aie_plan::{Options, Precision};
+pub use kinds::loose_ops;
 
-use super::Unit;
+use super::{Unit, complex};
 use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::{Op, Value};
@@ -49,6 +51,8 @@ pub fn run(unit: &Unit) -> Result<()> {
     let fast = unit.options.plan.precision == Precision::Fast;
     for &function in &functions {
         empty::skip_empty_loops(function);
+        subbyte::unpack_bits(function)?;
+        complex::gather_integers(function, unit.runner)?;
         fusion::join_attention(unit, function)?;
         for (calls_for, passes) in DECOMPOSITIONS {
             if function.walk().into_iter().any(calls_for) {
@@ -90,6 +94,9 @@ pub fn run(unit: &Unit) -> Result<()> {
 
 /// What must wait until IREE has made generics of all ops, and has fused its maps.
 pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
+    open(function).into_iter().try_for_each(subbyte::pack_nibbles)?;
+    open(function).into_iter().try_for_each(subbyte::unpack_odd_nibbles)?;
+    open(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
     open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;
     open(function).into_iter().try_for_each(|op| oversize::part(op, options))
 }

@@ -85,7 +85,7 @@ impl<'c, F: Fn(&Body) -> f64> Parts<'_, 'c, F> {
         let mut tensors = f.reads_of(&[term, statement.place]).into_iter().map(|(id, _)| f.loops_of(&[id]));
         let is_modest = f.points(&loops).is_some_and(|points| points <= MODEST_POINTS)
             || tensors.any(|own| loops.iter().all(|at| own.contains(at)));
-        is_modest && !f.cone(&[term], |_| false).contains(&statement.place)
+        is_modest && !f.needs(term, statement.place)
     }
 
     fn is_input(&self, id: NodeId) -> bool {
@@ -122,9 +122,11 @@ impl<'c, F: Fn(&Body) -> f64> Parts<'_, 'c, F> {
         for id in self.rest(term) {
             if let Some(&stored) = self.stored.get(&id) {
                 pairs.push((id, stored));
-            } else if let Some(mut read) = f.as_read(id).filter(|read| reduction(read.source).is_some()) {
+            } else if let Some(mut read) =
+                f.as_read(id).filter(|own| !own.is_running() && reduction(own.source).is_some())
+            {
                 read.source = f.site.barrier(read.source)?;
-                pairs.extend((!read.is_running()).then(|| (id, f.add_read(read))));
+                pairs.push((id, f.add_read(read)));
             }
         }
         Ok(f.substitute(term, &pairs))

@@ -6,7 +6,9 @@ use std::collections::HashSet;
 
 use aie_ir::Element;
 
+use super::formula::{Formula, is_plain};
 use crate::error::Result;
+use crate::ir::scalar;
 use crate::ir::text::{self, list};
 use crate::mlir::{Attr, Op, Value};
 
@@ -33,6 +35,20 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
         inside[1..].iter().for_each(|inner| inner.replace_operand(scalar, element));
     }
     Ok(())
+}
+
+/// Makes a map of a fill whose halves may differ. The shims repeat one word, and IREE would fill by a loop on the CPU.
+pub fn generalize_wide_fill(op: Op) -> Result<()> {
+    let (&[value, start], &[result]) = (&op.operands()[..], &op.results()[..]) else { return Ok(()) };
+    let is_one_word = scalar::constant(value).is_some_and(|own| own.bits >> 32 == own.bits & u64::from(u32::MAX));
+    let is_wide = op.name() == "linalg.fill" && is_plain(result) && value.r#type().element() == Some(Element::I64);
+    // A dispatch takes in the fill that it starts from.
+    if !is_wide || is_one_word || result.users().iter().all(|user| user.region_count() > 0) {
+        return Ok(());
+    }
+    let f = Formula::before(op);
+    let term = scalar::constant(value).map_or_else(|| f.read(value, &[]), |own| f.constant(own));
+    f.site.replace(&[Some(f.map(&f.loops_over(start), term)?)])
 }
 
 fn is_arithmetic(op: &Op) -> bool {

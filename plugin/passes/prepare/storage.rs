@@ -92,10 +92,11 @@ pub fn writes<'c>(op: Op<'c>, tensor: Value<'c>) -> bool {
     op.name() == DISPATCH && bindings(op).iter().any(|(_, outside)| outside.len() > 1 && outside[0] == tensor)
 }
 
-/// Gives a tensor, or a dispatch's argument, another type of element.
+/// Gives a tensor, or a dispatch's argument, another type of element and no encoding.
 pub fn retype(value: Value, element: Element) -> Result<()> {
     let old = value.r#type().to_string();
-    let (start, end) = (old.rfind(['x', '<']).map_or(0, |at| at + 1), old.find('>').unwrap_or(old.len()));
+    let end = old.find('>').unwrap_or(old.len());
+    let start = old[..old.find(',').unwrap_or(end)].rfind(['x', '<']).map_or(0, |at| at + 1);
     let spelling = format!("{}{element}{}", &old[..start], &old[end..]);
     let new = Type::parse(value.owner().context(), &spelling);
     value.set_type(new.ok_or_else(|| value.owner().error(format!("`{spelling}` is no type")))?);

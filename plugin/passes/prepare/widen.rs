@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use aie_ir::body::{Body, Op as Apply, Plain, Source};
 use aie_ir::{Element, Generic, LoopKind, Operand, Subscript};
 
+use super::formula::site::{Site, Size};
 use super::rows::is_structured;
 use super::storage::{DISPATCH, SPLAT, Storage, dispatches, generics, retype, writes};
 use crate::error::Result;
@@ -59,13 +60,7 @@ fn copy_short_rows(dispatch: Op) -> Result<()> {
         let is_short = !types.is_words(row(tensor)) && row(tensor) < SHORT_ROW;
         let is_written = |user: Op| writes(user, tensor);
         if is_short && count >= MANY_ELEMENTS && !tensor.users().into_iter().any(is_written) {
-            let reshape =
-                |from: Value<'_>, to: String| format!("%to = flow.tensor.reshape %arg0 : {} -> {to}", from.r#type());
-            let line = format!("tensor<{count}x{}>", types.narrow);
-            let flat = text::insert(dispatch, &[tensor], &reshape(tensor, line.clone()), "%to", line)?;
-            let copy = types.narrow_copy(flat, dispatch)?;
-            let shaped = reshape(copy, tensor.r#type().to_string());
-            dispatch.replace_operand(tensor, text::insert(dispatch, &[copy], &shaped, "%to", tensor.r#type())?);
+            dispatch.replace_operand(tensor, types.narrow_copy(tensor, dispatch)?);
         }
     }
     Ok(())
@@ -180,8 +175,14 @@ impl Types {
         text::insert(user, &[tensor], &text.finish(), &result, spelling)
     }
 
-    /// A dispatch of its own, which makes a narrow copy for `user`.
+    /// A dispatch of its own, which makes a narrow copy for `user`. It takes the tensor as one row, which no host need pad.
     fn narrow_copy<'c>(self, tensor: Value<'c>, user: Op<'c>) -> Result<Value<'c>> {
+        let count = Size::Fixed(sizes(tensor).iter().product());
+        let row = Site(user).recast("reshape", tensor, &[count], tensor.r#type().element_type())?;
+        Site(user).recast("reshape", self.copy_row(row, user)?, &Size::all_of(tensor), self.narrow)
+    }
+
+    fn copy_row<'c>(self, tensor: Value<'c>, user: Op<'c>) -> Result<Value<'c>> {
         let (mut text, sizes) = (Text::new(None), sizes(tensor));
         let element = tensor.r#type().element().unwrap_or(self.wide);
         let [wide, narrow] = [element, self.narrow].map(|own| format!("tensor<{}>", dimensions(sizes.clone(), own)));
@@ -238,9 +239,9 @@ impl Types {
         let mut copies = Vec::new();
         for &(user, tensor) in &storage.other_users {
             if !copies.iter().any(|&(known, _)| known == tensor) {
-                let copy = self.narrow_copy(tensor, tensor.owner())?;
-                copies.push((tensor, copy));
-                tensor.owner().move_before(copy.owner());
+                let siblings = tensor.owner().parent().map(Op::children).unwrap_or_default();
+                let next = siblings.into_iter().skip_while(|&op| op != tensor.owner()).nth(1);
+                copies.push((tensor, self.narrow_copy(tensor, next.unwrap_or(user))?));
             }
             copies.iter().filter(|own| own.0 == tensor).for_each(|&(_, copy)| user.replace_operand(tensor, copy));
         }

@@ -216,6 +216,9 @@ class Generic:
     def read(self, tensor, subscripts=None):
         return self._operand(self.inputs, tensor, tensor.extents if subscripts is None else subscripts)
 
+    def running(self, start):
+        return self._operand(self.outputs, start, start.extents)
+
     def constant(self, value, element):
         result = Numbers.exactly(element, np.full([1] * len(self.loops), value))
         return self._emit(f"arith.constant {literal(value, element)} : {element}", result)
@@ -238,13 +241,13 @@ class Generic:
         """Ends a generic without reductions."""
         for scalar in scalars:
             self._operand(self.outputs, self.function.empty(extents, scalar.element), extents)
-        return self._finish(scalars)
+        return self.finish(scalars)
 
     def fold(self, *folds):
         """Ends a reduction, with an operation, a term and a start for each result."""
         totals = []
         for op, term, start in folds:
-            total = self._operand(self.outputs, start, start.extents)
+            total = self.running(start)
             summed = term.numbers
             # A body that happens to end in a product makes a contraction, whose inputs a lossy precision rounds.
             if op == "arith.addf" and term.factors and len(folds) == 1 and len({x for *_, x in self.inputs}) > 1:
@@ -254,26 +257,26 @@ class Generic:
             result = numbers.fold(op, terms, self._reduced(), total.numbers)
             totals.append(self._emit(f"{op} {total.name}, {term.name} : {term.element}", result))
             self.function.has_narrow_sum |= op == "arith.addf" and term.element != "f32"
-        return self._finish(totals)
+        return self.finish(totals)
 
     def spelt(self, start, ops, result):
         """Ends a reduction with these ops, in which TOTAL is the running value and LAST the op before."""
-        total = last = self._operand(self.outputs, start, start.extents)
+        total = last = self.running(start)
         for op in ops:
             last = self._emit(f"{op.replace('LAST', last.name)} : {start.element}", result)
         self.lines = [line.replace("TOTAL", total.name) for line in self.lines]
-        return self._finish([last])[0]
+        return self.finish([last])[0]
 
     def contract(self, a, b, start, named=None):
         """Ends a contraction. `named` is the op that means the same, to be written in its place."""
-        total = self._operand(self.outputs, start, start.extents)
+        total = self.running(start)
         result = numbers.contract(a.numbers, b.numbers, self._reduced(), total.numbers, self.function.precision)
         self.function.has_narrow_sum |= start.element in ("bf16", "f16")
         if named:
             return self.function.named(named, [x for x, _, _ in self.inputs], (start, self._stored(result, start)))
         kind = "f" if is_float(start.element) else "i"
         product = self._emit(f"arith.mul{kind} {a.name}, {b.name} : {start.element}", None)
-        return self._finish([self._emit(f"arith.add{kind} {total.name}, {product.name} : {start.element}", result)])[0]
+        return self.finish([self._emit(f"arith.add{kind} {total.name}, {product.name} : {start.element}", result)])[0]
 
     def _reduced(self):
         return tuple(at for at, loop in enumerate(self.loops) if loop not in self.outputs[0][0].extents)
@@ -283,7 +286,7 @@ class Generic:
         order = [*map(self.loops.index, output.extents), *self._reduced()]
         return result.moved(lambda x: np.broadcast_to(x, full).transpose(order).reshape(output.numbers.value.shape))
 
-    def _finish(self, scalars):
+    def finish(self, scalars):
         def clause(word, side):
             return f"{word}({listed(x.name for x, _, _ in side)} : {listed(x.type for x, _, _ in side)}) " * bool(side)
 

@@ -1,16 +1,20 @@
 """The kinds of op that are rewritten before dispatches are formed: gathers, scatters, scans, argmax and their kin."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from .bodies import PREDICATES, body, cast
-from .function import Extent, Generic, Value, listed, tensor_type
+from .function import Extent, Generic, Value, listed, literal, tensor_type
 from .numbers import Numbers, apply, bits, fold, is_float
 from .operands import ELEMENTS, source
 
 FORMS = {"gather": 6, "lookup": 3, "window": 4, "scatter": 5, "halves": 2, "lanes": 3, "repeats": 2}
 FORMS |= {"argmax": 5, "scan": 4, "folded": 3, "matched": 3, "butterflies": 2, "crowd": 2, "pixels": 2}
+FORMS |= {"extreme": 1, "ranked": 1, "tiles": 2, "subbytes": 2, "winograd": 1, "mirrored": 1, "ones": 1}
+# The forms whose axis may be dynamic.
+ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones"}
 # For a float and for an integer: how the new value must compare with the best so far.
 ORDERS = {
     True: {"ogt": np.greater, "oge": np.greater_equal, "olt": np.less, "ole": np.less_equal},
@@ -27,7 +31,7 @@ class Rewrites:
         self.form = choices.pick("form", FORMS)
         self.element = choices.pick("type", ELEMENTS)
         self.extents = list(extents)
-        if self.form not in ("argmax", "scan", "folded", "matched", "crowd") and extents[self.axis].dynamic:
+        if self.form not in ALONG_ANY and extents[self.axis].dynamic:
             self.extents[self.axis] = Extent(24)
 
     def results(self):
@@ -114,7 +118,7 @@ class Rewrites:
 
     def scatter(self, choices):
         extents = [Extent(24) if self.extents[0].dynamic else self.extents[0], *self.extents[1:]]
-        count = Extent(choices.pick("count", {1: 4, 2: 1, 5: 1, 32: 2}))
+        count = Extent(choices.pick("count", {1: 4, 2: 1, 5: 1, 32: 2}), choices.chance("dynamic count", 0.15))
         x, updates = self.input(choices, extents), self.input(choices / "updates", [count, *extents[1:]])
         places = self.positions(choices / "index", [count], extents[0].size)
         adds = not is_float(self.element) and choices.chance("adds", 0.4)
@@ -282,6 +286,132 @@ class Rewrites:
             values = np.select([values == 4, values == -4, values == -3], [np.nan, np.inf, -np.inf], values)
         x.numbers = Numbers.exactly(x.element, values)
         return x
+
+    def extreme(self, choices):
+        """The greatest or the least float, by a comparison that a NaN never wins."""
+        self.element = self.element if is_float(self.element) else "f32"
+        order, generic = choices.pick("order", list(ORDERS[True])), Generic(self.function, self.extents)
+        x, start = generic.read(self.tied(choices)), self.function.argument(self.across(), self.element)
+        best = start.numbers.value
+        for new in np.moveaxis(x.numbers.value, self.axis, 0):
+            best = np.where(ORDERS[True][order](new, best), new, best)
+        generic.lines.append(f"%wins = arith.cmpf {order}, {x.name}, TOTAL : {x.element}")
+        result = Numbers.exactly(x.element, np.expand_dims(best, self.axis))
+        return [generic.spelt(start, [f"arith.select %wins, {x.name}, TOTAL"], result)]
+
+    def ranked(self, choices):
+        """An argmax whose indices are data, of which the least or the greatest settles a tie."""
+        self.element, op = "i32", choices.pick("ties", ["minsi", "maxsi", "minui", "maxui"])
+        generic, kept = Generic(self.function, self.extents), self.across()
+        x, ranks = generic.read(self.tied(choices)), generic.read(self.function.argument(self.extents, "i32"))
+        best, at = (generic.running(self.function.filled(kept, "i32", start)) for start in (-2, 7))
+        top, where = best.numbers.value, at.numbers.value
+        for position in range(self.extents[self.axis].size):
+            new, rank = (np.take(own.numbers.value, [position], self.axis) for own in (x, ranks))
+            settled = apply(f"arith.{op}", "i32", Numbers.exactly("i32", rank), Numbers.exactly("i32", where)).value
+            top, where = np.maximum(new, top), np.select([new == top, new > top], [settled, rank], where)
+        wins, ties = (generic.op(f"arith.cmpi {order},", x, best) for order in ("sge", "eq"))
+        otherwise = generic.op("arith.select", wins, ranks, at)
+        ends = [generic.op("arith.select", wins, x, best)]
+        ends += [generic.op("arith.select", ties, generic.op(f"arith.{op}", ranks, at), otherwise)]
+        return generic.finish(
+            [Value(a.name, Numbers.exactly("i32", b)) for a, b in zip(ends, (top, where), strict=True)]
+        )
+
+    def tiles(self, choices):
+        """A pack that pads, and an unpack of it that cuts."""
+        function, size = self.function, self.extents[self.axis].size
+        x, tile = self.input(choices), choices.pick("tile", [8, 4, 16, 3])
+        count, zero = -(-size // tile), function.emit(f"arith.constant {literal(0, x.element)} : {x.element}")
+        empty = function.empty([*self.along(Extent(count)), Extent(tile)], x.element)
+        layout = f"inner_dims_pos = [{self.axis}] inner_tiles = [{tile}]"
+        pack = f"linalg.pack {x.name} padding_value({zero} : {x.element}) {layout} into {empty.name}"
+
+        def tiled(x):
+            x = np.moveaxis(x, self.axis, -1)
+            x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count * tile - size)])
+            return np.moveaxis(x.reshape(*x.shape[:-1], count, tile), -2, self.axis)
+
+        def plain(x):
+            x = np.moveaxis(x, self.axis, -2)
+            return np.moveaxis(x.reshape(*x.shape[:-2], -1)[..., :size], -1, self.axis)
+
+        packed = Value(function.emit(f"{pack} : {x.type} -> {empty.type}"), x.numbers.moved(tiled), empty.extents)
+        if choices.chance("only packs", 0.5):
+            return [packed]
+        packed, empty = self.mapped(choices, packed), function.empty(x.extents, x.element)
+        name = function.emit(f"linalg.unpack {packed.name} {layout} into {empty.name} : {packed.type} -> {x.type}")
+        return [Value(name, packed.numbers.moved(plain), x.extents)]
+
+    def subbytes(self, choices):
+        """A map on packed bits or on `i4`, whose bytes the caller gives and gets."""
+        function, width = self.function, choices.pick("bits", [1, 4])
+        rows, columns = 8 * choices.number("rows", 1, 5), choices.pick("columns", [8, 64, 5, 36])
+        of = f"tensor<{rows}x{columns}x{'i4' if width == 4 else 'i1, #iree_encoding.packed_storage'}>"
+        x, y = (function.argument([Extent(rows * columns * width // 8)], "i8") for _ in "xy")
+        op, result = choices.pick("op", ["xori", "andi"] + ["addi", "muli"] * (width == 4)), 0
+        for shift in range(0, 8, width):
+            a, b = (Numbers.exactly("i32", own.numbers.value >> shift) for own in (x, y))
+            result |= (apply(f"arith.{op}", "i32", a, b).value & (2**width - 1)) << shift
+        a, b = (function.emit(f"flow.tensor.bitcast {own.name} : {own.type} -> {of}") for own in (x, y))
+        empty = function.emit(f"tensor.empty() : {of}")
+        name = function.emit(f"linalg.map {{ arith.{op} }} ins({a}, {b} : {of}, {of}) outs({empty} : {of})")
+        name = function.emit(f"flow.tensor.bitcast {name} : {of} -> {x.type}")
+        return [Value(name, Numbers.exactly("i8", result), x.extents)]
+
+    def winograd(self, choices):
+        """A 3x3 convolution of each channel by itself, through Winograd's three transforms."""
+        function, first = self.function, choices.chance("channels first", 0.5)
+        if function.precision != "exact":
+            return self.ones(choices)
+        height, width, depth = (choices.number(name, 3, 20) for name in ("height", "width", "channels"))
+        counts, sides = [-(-(side - 2) // 6) for side in (height, width)], [2, 3] if first else [1, 2]
+
+        def ordered(*sizes):
+            return [sizes[at] for at in ([0, 3, 1, 2] if first else range(4))]
+
+        def transform(stage, dims, x, shape):
+            empty = function.empty([*map(Extent, shape)], "f32")
+            op = f"iree_linalg_ext.winograd.{stage}_transform output_tile_size(6) kernel_size(3) {dims}"
+            return replace(empty, name=function.named(op, [x], (empty, None)).name)
+
+        shapes = ordered(1, height, width, depth), [3, 3, depth, 1]
+        function.has_specials = False
+        x, w = (function.argument([*map(Extent, shape)], "f32") for shape in shapes)
+        tiles = transform("input", f"image_dimensions({sides})", x, [8, 8, 1, *counts, depth])
+        filters = transform("filter", "kernel_dimensions([0, 1])", w, [8, 8, depth, 1])
+        generic, (a, b, one, _, _, c) = Generic(function, tiles.extents), tiles.extents
+        product = generic.op("arith.mulf", generic.read(tiles), generic.read(filters, [a, b, c, one]))
+        shape = ordered(1, *(6 * count for count in counts), depth)
+        result = transform("output", f"image_dimensions({sides})", generic.store(tiles.extents, product)[0], shape)
+        picture = np.moveaxis(x.numbers.value, 1, 3) if first else x.numbers.value
+        picture = np.pad(picture, [(0, 0), (0, 6 * counts[0] + 2 - height), (0, 6 * counts[1] + 2 - width), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(picture, (3, 3), (1, 2))
+        want = np.einsum("nhwcij,ijc->nchw" if first else "nhwcij,ijc->nhwc", windows, w.numbers.value[..., 0])
+        # The transforms' entries reach 32, and their terms cancel.
+        return [replace(result, numbers=Numbers("f32", want, np.full(want.shape, 2e-3)))]
+
+    def mirrored(self, _):
+        """Complex numbers that are read backwards."""
+        function, size = self.function, self.extents[self.axis].size
+        generic = Generic(function, self.extents)
+        parts = [function.argument(self.extents, "f32") for _ in "ri"]
+        pairs = tensor_type(self.extents, "complex<f32>")
+        sizes = listed(function.size(own) for own in self.extents if own.dynamic)
+        empty = function.emit(f"tensor.empty({sizes}) : {pairs}")
+        ins = f"ins({listed(x.name for x in parts)} : {listed(x.type for x in parts)})"
+        joined = function.emit(f"linalg.map {{ complex.create }} {ins} outs({empty} : {pairs})")
+        index = generic.op("arith.addi", generic.op("arith.muli", generic.index(self.extents[self.axis]), -1), size - 1)
+        real, imaginary = (self.extracted(generic, x, index) for x in parts)
+        for x, value, part in zip(parts, (real, imaginary), ("re", "im"), strict=True):
+            old = next(line for line in generic.lines if line.startswith(f"{value.name} = "))
+            new = old.replace(value.name, f"%{part}", 1).replace(f"{x.name}[", f"{joined}[").replace(x.type, pairs)
+            generic.lines[generic.lines.index(old)] = f"{new}  {value.name} = complex.{part} %{part} : complex<f32>"
+        return generic.store(self.extents, generic.op("arith.subf", real, imaginary))
+
+    def ones(self, choices):
+        """A fill of 64 bits, which is no word repeated."""
+        return [self.function.filled(self.extents, "i64", choices.pick("value", [1, -2, 2**40 + 5]))]
 
     def argmax(self, choices):
         function, x, element = self.function, self.tied(choices), self.element

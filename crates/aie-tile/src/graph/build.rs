@@ -9,7 +9,7 @@ use aie_ir::{Element, Error, Expr, Generic, LoopKind, Scalar, Subscript, unsuppo
 use super::{Graph, LoopSet, Reduction, Role, Value, identity};
 
 /// The longest loop whose index a body may read, since the indices travel as a constant.
-const MAX_INDEX_EXTENT: i64 = 1 << 20;
+pub const MAX_INDEX_EXTENT: i64 = 1 << 20;
 
 /// An index into one dimension: `constant + sum(coefficient * loop)` over the graph's loops.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

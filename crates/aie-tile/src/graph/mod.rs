@@ -8,6 +8,8 @@ mod blocks;
 mod build;
 mod coalesce;
 pub mod contraction;
+
+pub use build::MAX_INDEX_EXTENT;
 mod pieces;
 mod range;
 

@@ -117,7 +117,7 @@ impl<'c> Formula<'c> {
             self.subscripts(op, &indices)?.into_iter().enumerate().map(argument).collect::<Option<Vec<_>>>()?;
         let statement = |(&place, term): (&NodeId, NodeId)| {
             let (kept, needed) = (self.loops_of(&[place]), self.loops_of(&[term]));
-            let is_running = self.cone(&[term], |_| false).contains(&place);
+            let is_running = self.needs(term, place);
             let over: Vec<usize> =
                 loops.iter().copied().filter(|at| !kept.contains(at) && (is_running || needed.contains(at))).collect();
             let is_reduced =

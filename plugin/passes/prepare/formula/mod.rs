@@ -230,6 +230,10 @@ impl<'c> Formula<'c> {
         seen
     }
 
+    pub fn needs(&self, term: NodeId, part: NodeId) -> bool {
+        self.cone(&[term], |_| false).contains(&part)
+    }
+
     pub fn reads_of(&self, roots: &[NodeId]) -> Vec<(NodeId, Read<'c>)> {
         self.cone(roots, |_| false).into_iter().filter_map(|id| Some((id, self.as_read(id)?))).collect()
     }

@@ -136,8 +136,7 @@ impl<'c> Formula<'c> {
 
     /// A read of a new tensor, which holds what `read` finds in these dimensions.
     fn search(&self, read: &Read<'c>, dims: &[usize]) -> Result<Read<'c>> {
-        let (sizes, element) = (Size::all_of(read.source), self.element(self.add_read(read.clone())));
-        let mut loops = Vec::new();
+        let (sizes, mut loops) = (Size::all_of(read.source), Vec::new());
         for at in read.indices.iter().flat_map(|&index| self.loops_of(&[index])) {
             loops.extend(Some(at).filter(|at| !loops.contains(at)));
         }
@@ -151,12 +150,16 @@ impl<'c> Formula<'c> {
                 let position = self.cast(passing.indices[dim], Element::I32);
                 matches.push(self.compare(IntPredicate::Eq, self.narrow_index(read.indices[dim])?, position));
             }
-            let word = if element == Element::I64 { element } else { Element::I32 };
-            let bits = self.bits_as(self.add_read(passing), word);
-            let term = self.select(self.all(matches), bits, self.constant(Scalar::zero(word)));
-            self.map(&loops, self.bits_as(self.reduce(&loops, Plain::Or, term, &over)?, element))?
+            self.map(&loops, self.only_match(&loops, self.all(matches), self.add_read(passing), &over)?)?
         };
         Ok(Read { source, indices: self.indices(&loops), role: Role::Whole })
+    }
+
+    /// The value at the one point of `over` that matches, or zero if none does.
+    pub fn only_match(&self, loops: &[usize], matches: NodeId, value: NodeId, over: &[usize]) -> Result<NodeId> {
+        let word = if self.element(value) == Element::I64 { Element::I64 } else { Element::I32 };
+        let bits = self.select(matches, self.bits_as(value, word), self.constant(Scalar::zero(word)));
+        Ok(self.bits_as(self.reduce(loops, Plain::Or, bits, over)?, self.element(value)))
     }
 
     fn multiplied(&self, read: &Read<'c>, dim: usize, loops: &[usize]) -> Result<Value<'c>> {

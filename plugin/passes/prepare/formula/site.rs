@@ -109,8 +109,12 @@ impl<'c> Names<'c> {
     }
 
     /// A tensor's type, with its dynamic sizes after it as IREE's ops have them.
-    pub fn shaped(&mut self, sizes: &[Size<'c>], element: impl Display) -> String {
-        format!("{}{{{}}}", tensor_type(sizes, element), self.dynamic(sizes)).replace("{}", "")
+    fn sized(&mut self, of: impl Display, sizes: &[Size<'c>]) -> String {
+        format!("{of}{{{}}}", self.dynamic(sizes)).replace("{}", "")
+    }
+
+    pub fn shaped(&mut self, tensor: Value<'c>) -> String {
+        self.sized(tensor.r#type(), &Size::all_of(tensor))
     }
 
     fn spans(&mut self, spans: &[Span<'c>]) -> String {
@@ -138,8 +142,17 @@ impl<'c> Site<'c> {
 
     /// An `arith` op on two sizes.
     pub fn size(self, op: &str, a: Size<'c>, b: Size<'c>) -> Result<Size<'c>> {
-        self.op("index", |names| format!("arith.{op} {}, {} : index", names.index(a), names.index(b)))
-            .map(Size::Computed)
+        match (op, a, b) {
+            ("addi", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a + b)),
+            ("muli", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a * b)),
+            _ => self
+                .op("index", |names| format!("arith.{op} {}, {} : index", names.index(a), names.index(b)))
+                .map(Size::Computed),
+        }
+    }
+
+    pub fn product(self, sizes: impl IntoIterator<Item = Size<'c>>) -> Result<Size<'c>> {
+        sizes.into_iter().try_fold(Size::Fixed(1), |product, size| self.size("muli", product, size))
     }
 
     pub fn empty(self, sizes: &[Size<'c>], element: impl Display) -> Result<Value<'c>> {
@@ -148,11 +161,13 @@ impl<'c> Site<'c> {
     }
 
     pub fn filled(self, sizes: &[Size<'c>], value: Scalar) -> Result<Value<'c>> {
-        let (empty, element) = (self.empty(sizes, value.element)?, value.element);
-        self.ops(empty.r#type(), |names| {
-            let fill =
-                format!("linalg.fill ins(%value : {element}) outs({}) -> {}", names.typed(empty), empty.r#type());
-            format!("%value = arith.constant {}\n%result = {fill}", scalar::literal(value))
+        self.filled_with(sizes, self.op(value.element, |_| format!("arith.constant {}", scalar::literal(value)))?)
+    }
+
+    pub fn filled_with(self, sizes: &[Size<'c>], value: Value<'c>) -> Result<Value<'c>> {
+        let empty = self.empty(sizes, value.r#type())?;
+        self.op(empty.r#type(), |names| {
+            format!("linalg.fill ins({}) outs({}) -> {}", names.typed(value), names.typed(empty), empty.r#type())
         })
     }
 
@@ -201,10 +216,14 @@ impl<'c> Site<'c> {
     /// The same bytes as elements of another type, of which a row has `length`.
     pub fn bitcast(self, tensor: Value<'c>, length: i64, element: impl Display) -> Result<Value<'c>> {
         let before = Size::all_of(tensor);
-        let after = [&before[..before.len() - 1], &[Size::Fixed(length)]].concat();
-        self.op(tensor_type(&after, &element), |names| {
-            let from = names.shaped(&before, tensor.r#type().element_type());
-            format!("flow.tensor.bitcast {} : {from} -> {}", names.of(tensor), names.shaped(&after, &element))
+        self.recast("bitcast", tensor, &[&before[..before.len() - 1], &[Size::Fixed(length)]].concat(), element)
+    }
+
+    /// Flow's `reshape` or `bitcast`, which moves nothing.
+    pub fn recast(self, op: &str, tensor: Value<'c>, sizes: &[Size<'c>], element: impl Display) -> Result<Value<'c>> {
+        let of = tensor_type(sizes, element);
+        self.op(&of, |names| {
+            format!("flow.tensor.{op} {} : {} -> {}", names.of(tensor), names.shaped(tensor), names.sized(&of, sizes))
         })
     }
 
@@ -212,8 +231,7 @@ impl<'c> Site<'c> {
     pub fn barrier(self, tensor: Value<'c>) -> Result<Value<'c>> {
         let of = tensor.r#type();
         self.op(of, |names| {
-            let shaped = names.shaped(&Size::all_of(tensor), of.element_type());
-            format!("iree_tensor_ext.compute_barrier.end {} : {shaped} -> {of}", names.of(tensor))
+            format!("iree_tensor_ext.compute_barrier.end {} : {} -> {of}", names.of(tensor), names.shaped(tensor))
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use aie_ir::body::{Body, NodeId, Plain, Source};
 use aie_ir::{Element, Generic, LoopKind, Operand, Subscript};
-use aie_tile::graph::identity;
+use aie_tile::graph::{MAX_INDEX_EXTENT, identity};
 
 use super::linear::Linear;
 use super::site::{Size, Span};
@@ -53,8 +53,15 @@ impl<'c> Formula<'c> {
         Ok(self.read(self.write(&statement)?, &self.indices(loops)))
     }
 
+    /// What the running value `place` starts from.
+    pub fn initial(&self, place: NodeId) -> NodeId {
+        let start = self.as_read(place).map_or(place, |read| self.read(read.source, &read.indices));
+        self.inlined(start, |op| op.name() == "linalg.fill")
+    }
+
     /// A new tensor of `term`, indexed as the running value `place` is.
-    pub fn overwrite(&self, place: Read<'c>, term: NodeId) -> Result<Value<'c>> {
+    pub fn overwrite(&self, place: NodeId, term: NodeId) -> Result<Value<'c>> {
+        let place = self.as_read(place).ok_or_else(|| Error::internal("a running value is no read"))?;
         let source = self.site.empty(&Size::all_of(place.source), self.element(term))?;
         self.write(&Statement { place: self.add_read(Read { source, ..place }), term, over: Vec::new() })
     }
@@ -115,17 +122,17 @@ impl<'c> Formula<'c> {
         })
     }
 
-    /// The loops whose indices the body itself needs, and which are dynamic.
-    pub fn dynamic_indices(&self, term: NodeId) -> Vec<usize> {
+    /// The loops whose indices the body itself needs, and which are dynamic or too long for a table.
+    pub fn counted_loops(&self, term: NodeId) -> Vec<usize> {
         let index = |id| if let Source::Index(at) = self.node(id).source { Some(at) } else { None };
         let loops = self.cone(&[term], |id| self.as_read(id).is_some()).into_iter().filter_map(index);
-        loops.filter(|&at| self.extent(at).fixed().is_none()).collect()
+        loops.filter(|&at| self.extent(at).fixed().is_none_or(|extent| extent > MAX_INDEX_EXTENT)).collect()
     }
 
-    /// A core does not know which tile it holds, so the indices of a dynamic loop must reach it as a tensor.
+    /// A core does not know which tile it holds, so the indices of such a loop must reach it as a tensor.
     fn counted(&self, term: NodeId) -> Result<NodeId> {
         let mut pairs = Vec::new();
-        for at in self.dynamic_indices(term) {
+        for at in self.counted_loops(term) {
             let index = self.read(self.count_to(self.extent(at))?, &[self.index(at)]);
             pairs.push((self.index(at), self.cast(index, Element::I64)));
         }
@@ -224,7 +231,7 @@ impl<'c> Formula<'c> {
                 let (source, of) = (names.of(read.source), read.source.r#type());
                 let indices = read.indices.iter().map(|&index| Size::Fixed(self.known(index).unwrap_or(0)));
                 let indices = format!("[{}]", list(indices.map(|index| names.index(index)))).replace("[]", "");
-                let shaped = names.shaped(&Size::all_of(read.source), of.element_type());
+                let shaped = names.shaped(read.source);
                 match of.shape() {
                     Some(_) => text.define(format!("flow.tensor.load {source}{indices} : {shaped}")),
                     None if of.is_index() => text.define(format!("arith.index_cast {source} : index to i64")),

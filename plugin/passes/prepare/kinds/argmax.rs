@@ -46,6 +46,8 @@ struct Rule {
     /// Whether the last of equals wins.
     last: bool,
     nan: Nan,
+    /// The op that chooses among the indices of equals, where their positions do not.
+    ties: Option<Plain>,
 }
 
 pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
@@ -76,17 +78,22 @@ pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
 
     // The complement of a position orders positions backwards.
     let key = |last: bool| if last { f.apply_by(Plain::Xor, position, -1) } else { position };
-    let is_best = match element.is_float() {
+    let mut is_best = match element.is_float() {
         true => floats(FloatPredicate::Oeq, value, best),
         false => f.compare(IntPredicate::Eq, value, best),
     };
+    if let Some(op) = rule.ties {
+        let neutral = f.constant(or_leave!(identity(op, f.element(index))));
+        let chosen = reduce(op, f.select(f.all([takes_part, is_best]), index, neutral))?;
+        is_best = f.all([is_best, f.compare(IntPredicate::Eq, index, chosen)]);
+    }
     let otherwise = if let Nan::Wins { last } = rule.nan { f.select(is_nan, key(last), none) } else { none };
     let key = reduce(Plain::MinSI, f.select(takes_part, f.select(is_best, key(rule.last), otherwise), none))?;
     let found = f.cast(f.apply(Plain::MaxSI, key, f.apply_by(Plain::Xor, key, -1)), Element::I64);
 
     // The body itself then sets the winner against the initial values.
     let winner = [best, f.substitute(f.inlined(index, leads_to_position), &[(f.index(along), found)])];
-    let starts = running.map(|id| f.as_read(id).map_or(id, |read| f.read(read.source, &read.indices)));
+    let starts = running.map(|id| f.initial(id));
     let pairs = Vec::from_iter([value, index].into_iter().zip(winner).chain(running.into_iter().zip(starts)));
     let has_winner = f.compare(IntPredicate::Ne, key, none);
     let mut ends = [0, 1].map(|at| f.select(has_winner, f.substitute(next[at], &pairs), starts[at]));
@@ -94,9 +101,8 @@ pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
         ends[0] = f.select(f.compare(IntPredicate::Ne, end, none), nan, ends[0]);
     }
     let result = |(at, result): (usize, Value)| {
-        let term = f.inlined(ends[usize::from(at != value_result)], |op| op.name() == "linalg.fill");
-        let place = f.as_read(running[usize::from(at != value_result)]).filter(|_| !result.users().is_empty());
-        place.map(|place| f.overwrite(place, term)).transpose()
+        let own = usize::from(at != value_result);
+        (!result.users().is_empty()).then(|| f.overwrite(running[own], ends[own])).transpose()
     };
     formula.site.replace(&op.results().into_iter().enumerate().map(result).collect::<Result<Vec<_>>>()?).map(Some)
 }
@@ -121,7 +127,7 @@ fn of_structured<'c>(f: &Formula<'c>, op: Op<'c>) -> Option<Contest> {
     let reduces = loop_kinds(op, &op.indexing_maps()?).contains(&aie_ir::LoopKind::Reduction);
     let statements = f.statements(Some(op).filter(|op| reduces && op.results().len() == 2)?)?;
     let &[along] = &statements[0].over[..] else { return None };
-    let is_compared = |at: &usize| f.cone(&[statements[1 - at].term], |_| false).contains(&statements[*at].place);
+    let is_compared = |at: &usize| f.needs(statements[1 - at].term, statements[*at].place);
     // Where each result needs the other, the value is the one that is no count.
     let is_count = |at: &usize| {
         let offered = offered(f, statements[*at].term, [statements[0].place, statements[1].place]);
@@ -147,7 +153,7 @@ fn of_structured<'c>(f: &Formula<'c>, op: Op<'c>) -> Option<Contest> {
 
 /// The one new term that the choices at the top of `term` may give.
 fn offered(f: &Formula, term: NodeId, running: Pair) -> Option<NodeId> {
-    let is_new = |id: NodeId| running.iter().all(|own| !f.cone(&[id], |_| false).contains(own));
+    let is_new = |id: NodeId| running.iter().all(|&own| !f.needs(id, own));
     let (mut pending, mut offered) = (vec![term], Vec::new());
     while let Some(id) = pending.pop() {
         match f.node(id).source {
@@ -181,23 +187,36 @@ fn rule(f: &Formula, contest: &Contest) -> Option<Rule> {
         false => [-2, -1, 1, 2].map(|value| scalar::integer(element, value)).to_vec(),
     };
     let mut next = [f.evaluator(contest.next[0], &given)?, f.evaluator(contest.next[1], &given)?];
-    let mut trials = Vec::new();
+    let (mut trials, mut ties) = (Vec::new(), Vec::new());
     for (new, old) in values.iter().flat_map(|&new| values.iter().map(move |&old| (new, old))) {
-        let [later, earlier] = [[2, 1], [1, 2]].map(|[index, at]| {
+        let outcomes = [[2, 1], [1, 2], [-1, 1], [1, -1]].map(|indices| {
+            let [index, at] = indices.map(|own| scalar::integer(f.element(contest.candidate[1]), own).bits);
             let given = [new.bits, index, old.bits, at];
             Some((next[0].at(&given)?, next[1].at(&given)?.bits == index))
         });
-        trials.push((new, old, later?, earlier?));
+        let outcomes = outcomes.into_iter().collect::<Option<Vec<_>>>()?;
+        trials.push((new, old, outcomes[0]));
+        let is_tie = new == old && !(element.is_float() && to_float(new).is_nan());
+        ties.push(match Vec::from_iter(outcomes.iter().map(|own| own.1))[..] {
+            _ if outcomes.iter().all(|own| *own == outcomes[0]) => Some(None),
+            _ if !is_tie => None,
+            [false, true, true, false] => Some(Some(MinSI)),
+            [true, false, false, true] => Some(Some(MaxSI)),
+            [false, true, false, true] => Some(Some(MinUI)),
+            [true, false, true, false] => Some(Some(MaxUI)),
+            _ => None,
+        });
     }
     // A body that compares indices follows the order of the elements only where the indices do.
     let index = f.inlined(contest.candidate[1], leads_to_position);
     let rises = f.linear(index).is_some_and(|linear| linear.steps.get(&contest.along).is_some_and(|&step| step > 0));
-    (rises || trials.iter().all(|(_, _, later, earlier)| later == earlier)).then_some(())?;
+    let ties = if rises { None } else { ties.into_iter().collect::<Option<Vec<_>>>()?[0] };
 
     let orders: &[Plain] = if element.is_float() { &[MaximumF, MinimumF] } else { &[MaxSI, MinSI, MaxUI, MinUI] };
     let nans = [Nan::Loses, Nan::Ends, Nan::Wins { last: false }, Nan::Wins { last: true }];
-    let rules = orders.iter().flat_map(|&best| [false, true].map(|last| nans.map(|nan| Rule { best, last, nan })));
-    rules.flatten().find(|rule| trials.iter().all(|&(new, old, later, _)| rule.gives(new, old, later)))
+    let rules =
+        orders.iter().flat_map(|&best| [false, true].map(|last| nans.map(|nan| Rule { best, last, nan, ties })));
+    rules.flatten().find(|rule| trials.iter().all(|&(new, old, later)| rule.gives(new, old, later)))
 }
 
 impl Rule {

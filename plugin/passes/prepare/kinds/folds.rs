@@ -1,18 +1,18 @@
 //! Reductions whose body is more than one operation on the running value.
 //!
-//! Lanes and steps reorder a reduction's terms, which only one commutative op allows. A difference, a chain of one op
-//! and a step under a condition become that. A body that keeps the first or the last match becomes a search for its
-//! position, as in a pooling that gives indices.
+//! Lanes and steps reorder a reduction's terms, which only one commutative op allows. A difference, a chain of one op,
+//! a choice of the greater and a step under a condition become that. A body that keeps the first or the last match
+//! becomes a search for its position, as in a pooling that gives indices.
 
-use aie_ir::body::{IntPredicate, Node, NodeId, Op as Apply, Plain, Source};
-use aie_ir::{Element, LoopKind, Scalar};
+use aie_ir::body::{FloatPredicate, IntPredicate, Node, NodeId, Op as Apply, Plain, Source};
+use aie_ir::{Element, LoopKind};
 use aie_tile::graph::identity;
 
 use super::{Budget, or_leave};
 use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::{Op, Value};
-use crate::passes::prepare::formula::{Formula, Statement};
+use crate::passes::prepare::formula::{Formula, Statement, from_float, to_float};
 use crate::passes::prepare::rows::is_structured;
 
 pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
@@ -30,7 +30,10 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
     let fold = Fold { formula: f, place: statement.place };
     let result = match fold.operation(statement.term).and_then(|op| Some((op, fold.addend(op, statement.term)?))) {
         Some((op, addend)) => f.write(&Statement { term: f.apply(op, statement.place, addend), ..statement })?,
-        None => or_leave!(fold.matched(&statement)?),
+        None => match fold.extreme(statement.term) {
+            Some((best, new)) => fold.compared(&statement, best, new)?,
+            None => or_leave!(fold.matched(&statement)?),
+        },
     };
     f.site.replace(&[Some(result)]).map(Some)
 }
@@ -43,7 +46,7 @@ struct Fold<'f, 'c> {
 
 impl<'c> Fold<'_, 'c> {
     fn is_running(&self, term: NodeId) -> bool {
-        self.formula.cone(&[term], |_| false).contains(&self.place)
+        self.formula.needs(term, self.place)
     }
 
     fn parts(&self, term: NodeId) -> Option<(Plain, Vec<NodeId>)> {
@@ -90,6 +93,32 @@ impl<'c> Fold<'_, 'c> {
         }
     }
 
+    /// The op that a choice of the greater or the lesser float stands for, and the new term, if a NaN never wins.
+    fn extreme(&self, term: NodeId) -> Option<(Plain, NodeId)> {
+        let (f, element) = (self.formula, self.formula.element(term));
+        let (Plain::Select, operands) = self.parts(term)? else { return None };
+        let new = operands[1..].iter().copied().find(|&own| !self.is_running(own) && element.is_float())?;
+        let are_both = |pair: &[NodeId]| pair.contains(&new) && pair.contains(&self.place);
+        (are_both(&operands[1..]) && are_both(&f.operands(operands[0]))).then_some(())?;
+        let mut next = f.evaluator(term, &[new, self.place])?;
+        let trials = [[2.0, 1.0], [1.0, 2.0], [f64::NAN, 1.0]];
+        match trials.map(|pair| next.at(&pair.map(|own| from_float(element, own).bits)).map(to_float)) {
+            [Some(2.0), Some(2.0), Some(1.0)] => Some((Plain::MaximumF, new)),
+            [Some(1.0), Some(1.0), Some(1.0)] => Some((Plain::MinimumF, new)),
+            _ => None,
+        }
+    }
+
+    /// The body itself sets the best of the numbers against the initial value.
+    fn compared(&self, statement: &Statement, best: Plain, new: NodeId) -> Result<Value<'c>> {
+        let (f, element) = (self.formula, self.formula.element(new));
+        let worst = from_float(element, if best == Plain::MaximumF { -f64::INFINITY } else { f64::INFINITY });
+        let is_number = f.typed(Element::I1, Apply::CompareFloat(FloatPredicate::Ord), &[new, new]);
+        let numbers = f.select(is_number, new, f.constant(worst));
+        let winner = f.reduce(&f.loops_of(&[self.place]), best, numbers, &statement.over)?;
+        f.overwrite(self.place, f.substitute(statement.term, &[(new, winner), (self.place, f.initial(self.place))]))
+    }
+
     /// The conditions under which a body replaces the running value, and what with.
     fn assignment(&self, mut term: NodeId) -> Option<(Vec<NodeId>, NodeId)> {
         let mut conditions = Vec::new();
@@ -133,14 +162,10 @@ impl<'c> Fold<'_, 'c> {
         let (loops, none) = (f.loops_of(&[*place]), f.integer(Element::I32, none.into()));
         let found = f.reduce(&loops, best, f.select(f.all(conditions), position, none), over)?;
 
-        let word = if f.element(value) == Element::I64 { Element::I64 } else { Element::I32 };
-        let is_found = f.compare(IntPredicate::Eq, position, found);
-        let bits = f.select(is_found, f.bits_as(value, word), f.constant(Scalar::zero(word)));
-        let value = f.bits_as(f.reduce(&loops, Plain::Or, bits, over)?, f.element(value));
-        let read = or_leave!(f.as_read(*place));
-        let start = f.inlined(f.read(read.source, &read.indices), |op| op.name() == "linalg.fill");
+        let value = f.only_match(&loops, f.compare(IntPredicate::Eq, position, found), value, over)?;
+        let start = f.initial(*place);
         let is_open = blank.map(|blank| f.compare(IntPredicate::Eq, start, blank));
         let term = f.select(f.all(is_open.into_iter().chain([f.compare(IntPredicate::Ne, found, none)])), value, start);
-        f.overwrite(read, term).map(Some)
+        f.overwrite(*place, term).map(Some)
     }
 }

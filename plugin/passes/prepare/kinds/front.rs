@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::mlir::{Op, Value};
-use crate::passes::prepare::formula::site::{Site, Size};
+use crate::passes::prepare::formula::site::Site;
 
 const CHECKS: [&str; 2] = ["cf.assert", "util.status.check_ok"];
 const READS: [&str; 3] = ["hal.tensor.import", "tensor.dim", "flow.tensor.load"];
@@ -56,7 +56,7 @@ pub fn run_first<'c>(tensor: Value<'c>) -> Result<Option<Value<'c>>> {
     late.for_each(|op| op.move_before(first));
     let of = tensor.r#type();
     let after = Site(first).ops(of, |names| {
-        let shaped = names.shaped(&Size::all_of(tensor), of.element_type());
+        let shaped = names.shaped(tensor);
         format!(
             "%after = util.optimization_barrier {}\n%result = flow.tensor.tie_shape %after : {shaped}",
             names.typed(tensor)

@@ -1,10 +1,11 @@
-//! Generics that read where no DMA can follow, or that need the index of a dynamic loop.
+//! Generics that read where no DMA can follow, or that need the index of a dynamic or very long loop.
 //!
 //! Writing their formulas back is all that it takes. A lookup by the caller's data stays on the CPU instead, where it
 //! runs before the chain and cuts nothing.
 
 use aie_ir::Element;
 use aie_ir::body::{IntPredicate, NodeId};
+use aie_tile::graph::MAX_INDEX_EXTENT;
 
 use super::front::run_first;
 use super::given::{checked, given_position};
@@ -32,7 +33,7 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
     let used: Vec<usize> = (0..statements.len()).filter(is_used).collect();
     let terms: Vec<NodeId> = used.iter().map(|&at| statements[at].term).collect();
     let stands_alone = |&at: &usize| formula.stands_alone(&statements[at]);
-    let counts = terms.iter().any(|&term| !formula.dynamic_indices(term).is_empty());
+    let counts = terms.iter().any(|&term| !formula.counted_loops(term).is_empty());
     let is_fine = op.name() == "linalg.generic" && !counts && !has_extract(op) && formula.only_walks(&terms);
     if is_fine || (budget.has_cpu && is_fixed(op)) || !used.iter().all(stands_alone) {
         return Ok(None);
@@ -122,20 +123,20 @@ fn may_need_it(op: Op) -> bool {
     let goes_backwards = |generic: aie_ir::Generic<Value>| {
         generic.operands().flat_map(|operand| &operand.subscripts).flat_map(|own| &own.coefficients).any(|&by| by < 0)
     };
-    let counts = !is_static(op) && !op.children_named("linalg.index").is_empty();
+    let is_long = |own: &Value| own.r#type().shape().unwrap_or_default().iter().any(|&size| size > MAX_INDEX_EXTENT);
+    let counts = (!is_static(op) || op.operands().iter().any(is_long)) && !op.children_named("linalg.index").is_empty();
     counts || has_extract(op) || read_generic(op).map_or(true, goes_backwards)
 }
 
 fn of_gather<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Statement> {
-    let &[source, indices, output] = &op.operands()[..] else { return None };
+    let [source, indices, ref mask @ .., output] = op.operands()[..] else { return None };
     op.operands().into_iter().all(is_plain).then_some(())?;
     let loops = formula.loops_over(output);
     let places = super::scatter::places(formula, op, indices, source, &loops)?;
-    Some(Statement {
-        place: formula.running(output, &loops),
-        term: formula.read_part(source, &places),
-        over: Vec::new(),
-    })
+    let is_taken = super::scatter::takes_part(formula, mask, &loops);
+    let term =
+        formula.select(is_taken, formula.read_part(source, &places), formula.read(output, &formula.indices(&loops)));
+    Some(Statement { place: formula.running(output, &loops), term, over: Vec::new() })
 }
 
 fn of_map_load<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Statement> {

@@ -16,8 +16,11 @@ mod scan;
 mod scatter;
 mod siblings;
 mod sources;
+mod tiles;
+mod winograd;
 
 pub use siblings::{is_alone, turn_weights};
+pub use sources::is_fixed;
 
 use crate::error::Result;
 use crate::mlir::Op;
@@ -57,7 +60,9 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 15] = [
+const REWRITES: [Rewrite; 17] = [
+    tiles::rewrite,
+    winograd::rewrite,
     scatter::rewrite,
     fills::rewrite,
     fills::generalize_pooling,
@@ -105,7 +110,7 @@ pub fn rewrite(function: Op, unit: &Unit) -> Result<()> {
 }
 
 /// The ops on tensors that IREE has yet to put into dispatches.
-fn loose_ops(parent: Op) -> Vec<Op> {
+pub fn loose_ops(parent: Op) -> Vec<Op> {
     let own = |op| match op {
         op if ["scf.for", "scf.if", "scf.while", "scf.index_switch"].contains(&Op::name(op)) => loose_ops(op),
         op if op.results().iter().any(|result| result.r#type().shape().is_some()) => vec![op],

@@ -66,11 +66,7 @@ fn loaded(fetch: Op) -> Result<Value> {
     let (operands, of) = (fetch.operands(), fetch.result()?.r#type());
     Site(fetch).op(of, |names| {
         let indices = format!("[{}]", list(operands[1..].iter().map(|&index| names.of(index)))).replace("[]", "");
-        format!(
-            "flow.tensor.load {}{indices} : {}",
-            names.of(operands[0]),
-            names.shaped(&Size::all_of(operands[0]), of)
-        )
+        format!("flow.tensor.load {}{indices} : {}", names.of(operands[0]), names.shaped(operands[0]))
     })
 }
 

@@ -9,7 +9,7 @@ use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain, Source};
 use aie_tile::graph::identity;
 
 use super::given::{checked, given_position, leads_to_position};
-use super::{Budget, or_leave};
+use super::{Budget, NOMINAL_POINTS, or_leave};
 use crate::error::Result;
 use crate::mlir::{Attr, Op, Value};
 use crate::passes::prepare::formula::site::{Size, Span};
@@ -80,13 +80,9 @@ fn of_scatter<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     let loops = formula.loops_over(updates);
     let (value, places) =
         (formula.read(updates, &formula.indices(&loops)), places(formula, op, indices, whole, &loops)?);
-    let mask = formula.all(mask.iter().map(|&mask| {
-        let element = formula.read(mask, &formula.indices(&loops[..Size::all_of(mask).len()]));
-        formula.compare(IntPredicate::Ne, element, formula.integer(formula.element(element), 0))
-    }));
-    let old = formula.running(whole, &[]);
+    let (mask, old) = (takes_part(formula, mask, &loops), formula.running(whole, &[]));
     let new = formula.yielded(op, &[value, old], &[])?[0];
-    let is_fresh = |id: NodeId| !formula.cone(&[id], |_| false).contains(&old);
+    let is_fresh = |id: NodeId| !formula.needs(id, old);
     let (value, combine) = match formula.node(new).source {
         _ if is_fresh(new) => (new, None),
         Source::Apply(Apply::Plain(op), operands) if operands.contains(&old) => {
@@ -97,6 +93,14 @@ fn of_scatter<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     let depth = op.attr("dimension_map")?.integers()?.len();
     let whole_loops = formula.loops_of(&places[depth..]);
     Some(Scatter { whole, loops, whole_loops, places, value, mask, combine })
+}
+
+/// Whether the mask of a scatter or a gather, if it has one, admits the element at `loops`.
+pub fn takes_part<'c>(formula: &Formula<'c>, mask: &[Value<'c>], loops: &[usize]) -> NodeId {
+    formula.all(mask.iter().map(|&mask| {
+        let element = formula.read(mask, &formula.indices(&loops[..Size::all_of(mask).len()]));
+        formula.compare(IntPredicate::Ne, element, formula.integer(formula.element(element), 0))
+    }))
 }
 
 /// Where in `whole` a scatter or a gather puts or finds the element at `loops`.
@@ -153,7 +157,14 @@ pub fn write<'c>(formula: &Formula<'c>, scatter: Scatter<'c>, budget: Budget) ->
         return formula.site.insert(formula.map(&loops, new)?, whole, &spans).map(Some);
     }
 
-    or_leave!(budget.allows(formula.points(&result_loops), formula.points(&over)).then_some(()));
+    // A dynamic number of updates is taken to overwrite each place once, but any number may add to one.
+    let each_once = || formula.points(&Vec::from_iter(sought.iter().map(|&dim| result_loops[dim])));
+    let updates = formula.points(&over).or_else(|| combine.map_or_else(each_once, |_| Some(NOMINAL_POINTS)));
+    or_leave!(
+        (budget.allows(formula.points(&result_loops), formula.points(&over))
+            || budget.allows(formula.points(&result_loops), updates))
+        .then_some(())
+    );
     for &dim in sought.iter().filter(|_| formula.known(mask).is_some_and(|mask| mask != 0)) {
         check_ends(formula, places[dim], Size::all_of(whole)[dim])?;
     }
