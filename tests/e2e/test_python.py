@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import ROOT, matmul, tool
-from onnx_models import assert_close, expected, normal, old_layer, parsed
+from onnx_models import assert_close, expected, normal, old_layer, parsed, rng
 
 import amdaie
 from amdaie import _compiler, _errors, _onnx, _stock
@@ -53,6 +53,39 @@ def test_open_dimensions_take_any_size(saved):
     model = amdaie.compile(saved(LAYER))
     for rows in [1, 5]:
         assert_close(model(X[:rows], SKIP[:rows])[0], expected(LAYER, x=X[:rows], skip=SKIP[:rows])[0])
+
+
+SCATTERS = {
+    "rows": ("float[24, 16] x, int64[n, 1] at, float[n, 16] new", "ScatterND", lambda n: (24, (n, 1), 24, (n, 16))),
+    "batch": (
+        "float[n, 16] x, int64[n, 2] at, float[n, 2] new",
+        'ScatterElements<axis = 1, reduction = "add">',
+        lambda n: (n, (n, 2), 16, (n, 2)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("inputs", "op", "shapes"), SCATTERS.values(), ids=SCATTERS)
+def test_a_scatter_takes_any_number_of_updates_in_one_command(saved, inputs, op, shapes):
+    graph = parsed(f"g ({inputs}) => (float[?, 16] y) {{ turned = Neg(new)\n y = {op}(x, at, turned) }}")
+    model = amdaie.compile(saved(graph), flags=ON_NPU)
+    assert model.report["functions"][0]["commands"] == 1
+    for count in [1, 7, 40]:
+        rows, places, limit, updates = shapes(count)
+        given = {"x": normal(rows, 16), "at": rng.integers(-limit, limit, places), "new": normal(*updates)}
+        assert_close(model(**given), expected(graph, **given)[0])
+
+
+def test_a_check_of_sizes_in_a_tensor_cuts_no_chain(saved):
+    graph = parsed(
+        """g (float[n, 16] x) => (float[n, 16] y) {
+        sizes = Shape(x)\n least = Min(sizes, most)\n turned = Neg(x)\n wide = Expand(turned, least)\n y = Tanh(wide)
+    }""",
+        most=np.array([64, 16]),
+    )
+    model = amdaie.compile(saved(graph), flags=ON_NPU)
+    assert model.report["functions"][0]["commands"] == 1
+    assert_close(model(X[:, :16]), np.tanh(-X[:, :16]))
 
 
 def test_examples_fix_dimensions_that_have_no_name_and_bytes_keep_their_sign(saved):

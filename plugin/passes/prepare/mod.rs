@@ -96,7 +96,7 @@ pub fn run(unit: &Unit) -> Result<()> {
 pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
     open(function).into_iter().try_for_each(subbyte::pack_nibbles)?;
     open(function).into_iter().try_for_each(subbyte::unpack_odd_nibbles)?;
-    open(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
+    loose_ops(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
     open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;
     open(function).into_iter().try_for_each(|op| oversize::part(op, options))
 }

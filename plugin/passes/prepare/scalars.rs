@@ -39,16 +39,25 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
 
 /// Makes a map of a fill whose halves may differ. The shims repeat one word, and IREE would fill by a loop on the CPU.
 pub fn generalize_wide_fill(op: Op) -> Result<()> {
-    let (&[value, start], &[result]) = (&op.operands()[..], &op.results()[..]) else { return Ok(()) };
-    let is_one_word = scalar::constant(value).is_some_and(|own| own.bits >> 32 == own.bits & u64::from(u32::MAX));
-    let is_wide = op.name() == "linalg.fill" && is_plain(result) && value.r#type().element() == Some(Element::I64);
-    // A dispatch takes in the fill that it starts from.
-    if !is_wide || is_one_word || result.users().iter().all(|user| user.region_count() > 0) {
+    let (constant, like) = match (op.name(), &op.operands()[..]) {
+        ("linalg.fill", &[value, start]) => (scalar::constant(value), start),
+        ("arith.constant", _) if op.attr("value").and_then(Attr::splat).is_some() => {
+            (op.attr("value").and_then(Attr::splat), op.result()?)
+        }
+        _ => return Ok(()),
+    };
+    let is_one_word = constant.is_some_and(|own| own.bits >> 32 == own.bits & u64::from(u32::MAX));
+    let is_wide = is_plain(like) && like.r#type().element() == Some(Element::I64);
+    // A dispatch takes in the fill that it reads or starts from.
+    if !is_wide
+        || is_one_word
+        || op.result()?.users().iter().all(|user| user.region_count() > 0 || user.name() == "tensor.extract")
+    {
         return Ok(());
     }
     let f = Formula::before(op);
-    let term = scalar::constant(value).map_or_else(|| f.read(value, &[]), |own| f.constant(own));
-    f.site.replace(&[Some(f.map(&f.loops_over(start), term)?)])
+    let term = constant.map_or_else(|| f.read(op.operands()[0], &[]), |own| f.constant(own));
+    f.site.replace(&[Some(f.map(&f.loops_over(like), term)?)])
 }
 
 fn is_arithmetic(op: &Op) -> bool {

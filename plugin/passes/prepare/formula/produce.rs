@@ -88,14 +88,14 @@ impl<'c> Formula<'c> {
                 if spans.iter().zip(indices).any(|pair| is_outside(pair) == Some(true)) {
                     return from(1, indices.clone(), read.role);
                 }
-                let inside = self.inside(&spans, indices)?;
+                let inside = self.inside(&spans, read)?;
                 from(0, kept(&spans, op.operand(0).ok()?)?.into_iter().map(|dim| inside[dim]).collect(), Role::Part)
             }
             "tensor.pad" => {
                 let (lows, sizes) = (op.attr("static_low")?.integers()?, Size::all_of(op.operand(0).ok()?));
                 let span = |(low, size)| (low != DYNAMIC).then(|| Span::new(low, size));
                 let spans = lows.into_iter().zip(sizes).map(span).collect::<Option<Vec<_>>>()?;
-                from(0, self.inside(&spans, indices)?, Role::Part)
+                from(0, self.inside(&spans, read)?, Role::Part)
             }
             _ if is_map(op) => self.mapped(op, position, read),
             _ => None,
@@ -132,14 +132,17 @@ impl<'c> Formula<'c> {
         Some(places)
     }
 
-    /// The indices relative to a static box, if they never leave it.
-    fn inside(&self, spans: &[Span], indices: &[NodeId]) -> Option<Vec<NodeId>> {
-        let relative = |(span, &index): (&Span, &NodeId)| {
+    /// A read's indices relative to a box, if they never leave it.
+    fn inside(&self, spans: &[Span<'c>], read: &Read<'c>) -> Option<Vec<NodeId>> {
+        let relative = |((span, &index), size): ((&Span<'c>, &NodeId), Size<'c>)| {
+            if size.fixed().is_none() && *span == Span::new(0, size.traced()) {
+                return Some(index);
+            }
             let ((least, most), offset) = (self.range(index)?, span.offset.fixed()?);
             (span.step == Size::Fixed(1) && offset <= least && most < offset + span.size.fixed()?)
                 .then(|| self.apply_by(Plain::AddI, index, -offset))
         };
-        spans.iter().zip(indices).map(relative).collect()
+        spans.iter().zip(&read.indices).zip(Size::all_of(read.source)).map(relative).collect()
     }
 }
 

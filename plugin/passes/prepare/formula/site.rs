@@ -32,6 +32,23 @@ impl<'c> Size<'c> {
         op.attr(attribute)?.integers()?.into_iter().map(size).collect()
     }
 
+    /// The same, as the `index` that its tensor was made with, if the ops since then have only written into that.
+    pub fn traced(self) -> Size<'c> {
+        let Size::Of(tensor, dim) = self else { return self };
+        let Some((op, position)) = tensor.definition() else { return self };
+        let operands = op.operands();
+        match op.name() {
+            "tensor.empty" => {
+                Size::Computed(operands[Size::all_of(tensor)[..dim].iter().filter(|own| own.fixed().is_none()).count()])
+            }
+            "tensor.insert_slice" => Size::Of(operands[1], dim).traced(),
+            "linalg.generic" | "linalg.fill" => {
+                Size::Of(operands[operands.len() - op.results().len() + position], dim).traced()
+            }
+            _ => self,
+        }
+    }
+
     pub fn fixed(self) -> Option<i64> {
         if let Size::Fixed(size) = self { Some(size) } else { None }
     }

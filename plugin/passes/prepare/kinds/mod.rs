@@ -2,6 +2,7 @@
 
 mod argmax;
 mod concat;
+mod digits;
 mod fft;
 mod fills;
 mod folds;
@@ -93,6 +94,7 @@ use or_leave;
 
 pub fn rewrite(function: Op, unit: &Unit) -> Result<()> {
     let (budget, mut changed) = (Budget { has_cpu: unit.options.cpu_fallback }, false);
+    function.children_named("cf.assert").into_iter().try_for_each(|op| positions::assert_on_host(op).map(drop))?;
     for rewrite in REWRITES {
         for op in loose_ops(function) {
             changed |= rewrite(op, budget)?.is_some();

@@ -39,6 +39,14 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     Ok(Some(()))
 }
 
+/// Has the host work out what an assertion needs, if sizes and the caller's tensors give it. Exporters put sizes in tensors.
+pub fn assert_on_host(assertion: Op) -> Result<Option<()>> {
+    let (formula, condition) = (Formula::before(assertion), assertion.operand(0)?);
+    let term = or_leave!(formula.scalar(condition).filter(|_| !fetches(&[condition]).is_empty()));
+    assertion.set_operand(0, or_leave!(formula.on_host(formula.inlined(term, leads_to_position), is_given)?));
+    Ok(Some(()))
+}
+
 fn is_fetched(span: &Span) -> bool {
     let values = [span.offset, span.size, span.step].into_iter().filter_map(|size| match size {
         Size::Computed(value) => Some(value),

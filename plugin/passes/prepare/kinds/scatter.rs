@@ -8,6 +8,7 @@ use aie_ir::Element;
 use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain, Source};
 use aie_tile::graph::identity;
 
+use super::digits::unflattened;
 use super::given::{checked, given_position, leads_to_position};
 use super::{Budget, NOMINAL_POINTS, or_leave};
 use crate::error::Result;
@@ -31,7 +32,7 @@ pub struct Scatter<'c> {
 pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     let formula = Formula::before(op);
     let mut scatter = or_leave!(match op.name() {
-        "iree_linalg_ext.scatter" => of_scatter(&formula, op),
+        "iree_linalg_ext.scatter" => of_scatter(&formula, op).map(|flat| unflattened(&formula, &flat).unwrap_or(flat)),
         "iree_linalg_ext.map_store" => of_map_store(&formula, op),
         "tensor.insert" => of_insert(&formula, op),
         _ => None,
@@ -45,7 +46,7 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
         order.iter().zip(places).for_each(|(&dim, place)| scatter.places[dim as usize] = place);
         scatter.whole = transpose.operand(0)?;
     }
-    let mut result = or_leave!(write(&formula, scatter, budget)?);
+    let mut result = or_leave!(write_leading(&formula, scatter, budget)?);
     if let Some((transpose, order)) = transpose.zip(order) {
         let (source, start) = (result, transpose.operand(1)?);
         result = formula.site.op(start.r#type(), |names| {
@@ -120,6 +121,23 @@ pub fn places<'c>(
         *places[..dims.len()].get_mut(dim as usize)? = formula.cast(formula.read(indices, &at), Element::I64);
     }
     Some(places)
+}
+
+/// Writes only the start of each dimension that a dynamic loop counts through, such as a batch.
+fn write_leading<'c>(formula: &Formula<'c>, mut scatter: Scatter<'c>, budget: Budget) -> Result<Option<Value<'c>>> {
+    let (whole, mut spans) = (scatter.whole, Span::all_of(scatter.whole));
+    let is_always = formula.known(scatter.mask).is_some_and(|mask| mask != 0);
+    for (span, &place) in spans.iter_mut().zip(&scatter.places).filter(|_| is_always) {
+        let own = formula.linear(place).and_then(|linear| linear.as_loop());
+        if let Some(at) = own.filter(|&at| formula.extent(at).fixed().is_none() && !scatter.whole_loops.contains(&at)) {
+            checked(formula.site, Size::Fixed(0), formula.extent(at), span.size)?;
+            span.size = formula.extent(at);
+            scatter.whole_loops.push(at);
+        }
+    }
+    scatter.whole = formula.site.slice(whole, &spans)?;
+    let (is_all, part) = (scatter.whole == whole, or_leave!(write(formula, scatter, budget)?));
+    if is_all { Ok(Some(part)) } else { formula.site.insert(part, whole, &spans).map(Some) }
 }
 
 pub fn write<'c>(formula: &Formula<'c>, scatter: Scatter<'c>, budget: Budget) -> Result<Option<Value<'c>>> {
