@@ -93,7 +93,7 @@ pub fn payload(bytes: &[u8]) -> Option<()> {
     let bindings = [0, 2, 2 * BUFFER_BYTES, 3 * BUFFER_BYTES].map(|start| start..start + BUFFER_BYTES);
     for chain in &library.chains {
         let (arguments, _) = Arguments::new(&PUSH_CONSTANTS, &bindings);
-        let call = Call::new(&library, chain, arguments, Cuts::on(chain.device.chip().default_machine()), None).ok()?;
+        let call = Call::new(&library, chain, arguments, Cuts::on(chain.device.chip().default_machine()), &[]).ok()?;
         for command in call.commands() {
             let start = Start { image: command.runs[0].design.clone(), runs_image: false };
             start.image.cold_image();

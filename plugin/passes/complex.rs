@@ -59,7 +59,7 @@ pub fn as_integers(function: Op, runner: Runner) -> Result<()> {
     if ops.iter().all(is_known) { retype(function, ops) } else { Ok(()) }
 }
 
-/// Does the same to each generic that gathers complex numbers, before dispatches are formed, so that it can be rewritten.
+/// Does the same to each generic that gathers complex numbers, so that `prepare` can rewrite it.
 pub fn gather_integers<'c>(function: Op<'c>, runner: Runner) -> Result<()> {
     let gathers = |op: &Op| op.children_named("tensor.extract").into_iter().flat_map(Op::results).any(is_complex);
     let generics = || loose_ops(function).into_iter().filter(|op| op.name() == "linalg.generic" && gathers(op));
@@ -70,10 +70,14 @@ pub fn gather_integers<'c>(function: Op<'c>, runner: Runner) -> Result<()> {
         let (site, inside) = (Site(op), op.walk());
         let mut outer = Vec::from_iter(inside.iter().flat_map(|inner| inner.operands()));
         outer.retain(|&value| is_complex(value) && !inside.contains(&value.owner()));
-        let integer = |&value: &Value<'c>| match value.r#type().shape() {
-            Some(_) if value.owner().name() == "tensor.empty" => site.empty(&Size::all_of(value), "i64"),
-            Some(_) => site.recast("bitcast", value, &Size::all_of(value), "i64"),
-            None => site.op("i64", |names| format!("complex.bitcast {} to i64", names.typed(value))),
+        // IREE's host code could not bitcast any other scalar.
+        if outer.iter().any(|own| own.r#type().shape().is_none() && own.owner().name() != "complex.constant") {
+            continue;
+        }
+        let integer = |&value: &Value<'c>| match value.owner().name() {
+            "tensor.empty" => site.empty(&Size::all_of(value), "i64"),
+            "complex.constant" => text::insert(op, &[], &in_words(value.owner()).unwrap_or_default(), "%r", "i64"),
+            _ => site.recast("bitcast", value, &Size::all_of(value), "i64"),
         };
         let integers = outer.iter().map(integer).collect::<Result<Vec<_>>>()?;
         let copy = op.insert_before(op.cloned());

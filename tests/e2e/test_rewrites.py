@@ -334,6 +334,18 @@ def complex_numbers():
     return graph.source(graph.elementwise(body, z, element="f32"))
 
 
+def complex_numbers_backwards():
+    graph = Graph()
+    real, imaginary = graph.input("24xf32"), graph.input("24xf32")
+    z = graph.elementwise("%r = complex.create %a, %b : complex<f32>", real, imaginary, element="complex<f32>")
+    c = graph.define("complex.constant [0.5 : f32, -2.0 : f32] : complex<f32>")
+    body = f"""%i = linalg.index 0 : index  %last = arith.constant 23 : index  %j = arith.subi %last, %i : index
+        %z = tensor.extract {z.name}[%j] : {z.type}  %zero = arith.constant 0.0 : f32
+        %holds = arith.cmpf ogt, %a, %zero : f32  %r = arith.select %holds, %z, {c} : complex<f32>"""
+    turned = graph.elementwise(body, real, element="complex<f32>")
+    return graph.source(graph.elementwise("%r = complex.im %a : complex<f32>", turned))
+
+
 def masked_gather():
     graph = Graph()
     x, old, places = graph.input("8x16xf32"), graph.input("3x16xf32"), graph.constant(np.array([5, 0, 2], "i4"))
@@ -427,6 +439,7 @@ func.func @main(%x: tensor<8x16xi32>, %given: tensor<i64>) -> tensor<2x16xi32> {
         much_code,
         first_match,
         complex_numbers,
+        complex_numbers_backwards,
         masked_gather,
         index_of_a_long_loop,
         mask_that_grows,

@@ -39,20 +39,17 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
 
 /// Makes a map of a fill whose halves may differ. The shims repeat one word, and IREE would fill by a loop on the CPU.
 pub fn generalize_wide_fill(op: Op) -> Result<()> {
+    let splat = op.attr("value").and_then(Attr::splat);
     let (constant, like) = match (op.name(), &op.operands()[..]) {
         ("linalg.fill", &[value, start]) => (scalar::constant(value), start),
-        ("arith.constant", _) if op.attr("value").and_then(Attr::splat).is_some() => {
-            (op.attr("value").and_then(Attr::splat), op.result()?)
-        }
+        ("arith.constant", _) if splat.is_some() => (splat, op.result()?),
         _ => return Ok(()),
     };
     let is_one_word = constant.is_some_and(|own| own.bits >> 32 == own.bits & u64::from(u32::MAX));
     let is_wide = is_plain(like) && like.r#type().element() == Some(Element::I64);
     // A dispatch takes in the fill that it reads or starts from.
-    if !is_wide
-        || is_one_word
-        || op.result()?.users().iter().all(|user| user.region_count() > 0 || user.name() == "tensor.extract")
-    {
+    let takes_it_in = |user: &Op| user.region_count() > 0 || user.name() == "tensor.extract";
+    if !is_wide || is_one_word || op.result()?.users().iter().all(takes_it_in) {
         return Ok(());
     }
     let f = Formula::before(op);

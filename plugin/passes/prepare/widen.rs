@@ -175,7 +175,7 @@ impl Types {
         text::insert(user, &[tensor], &text.finish(), &result, spelling)
     }
 
-    /// A dispatch of its own, which makes a narrow copy for `user`. It takes the tensor as one row, which no host need pad.
+    /// A dispatch of its own, which makes a narrow copy for `user`. It takes the tensor as one row.
     fn narrow_copy<'c>(self, tensor: Value<'c>, user: Op<'c>) -> Result<Value<'c>> {
         let count = Size::Fixed(sizes(tensor).iter().product());
         let row = Site(user).recast("reshape", tensor, &[count], tensor.r#type().element_type())?;

@@ -57,8 +57,8 @@ fn parted(runs: &[Run]) -> Option<Parted> {
 }
 
 impl Changes {
-    /// Any that were made for these designs and leave room for the runs' descriptors, or else new ones. Those also leave
-    /// room for what the others did, so that a model with dynamic sizes soon has changes that suit them all.
+    /// Any that were made for these designs and leave room for the runs' descriptors, or else new ones. Those
+    /// also leave room for what the others did, so that a dynamic model soon has changes that suit all its sizes.
     pub fn among<'a>(known: impl Iterator<Item = &'a Arc<Changes>>, runs: &[Run], uses_packets: bool) -> Arc<Changes> {
         let needed = Vec::from_iter(runs.iter().map(descriptors::in_use));
         let mut used = needed.clone();

@@ -1,7 +1,7 @@
 //! Gives a scatter with a dynamic number of updates its dimensions back.
 //!
-//! ONNX's importer lists the updates in one row, and finds each one's coordinates by dividing its number. A static loop is
-//! split where its indices' values say, but a dynamic one only by how they are spelled.
+//! ONNX's importer lists the updates in one row, and finds each one's coordinates by dividing its number. A static loop
+//! is split where its indices' values say, but a dynamic one only by how they are spelled.
 
 use std::collections::HashMap;
 
@@ -15,10 +15,8 @@ use crate::passes::prepare::formula::Formula;
 use crate::passes::prepare::formula::site::Size;
 
 pub fn unflattened<'c>(f: &Formula<'c>, scatter: &Scatter<'c>) -> Option<Scatter<'c>> {
-    let (&[flat], list) = (&scatter.loops[..], f.reads_of(&[scatter.value]).pop().map(|own| own.1.source.owner()))
-    else {
-        return None;
-    };
+    let [flat] = scatter.loops[..] else { return None };
+    let list = f.reads_of(&[scatter.value]).pop().map(|own| own.1.source.owner());
     let Size::Computed(count) = f.extent(flat).traced() else { return None };
     let inlined = |&term: &NodeId| f.inlined(term, |op| Some(op) == list || leads_to_position(op));
     let mut terms = Vec::from_iter(scatter.places.iter().map(inlined));
@@ -26,7 +24,10 @@ pub fn unflattened<'c>(f: &Formula<'c>, scatter: &Scatter<'c>) -> Option<Scatter
 
     let (all, mut digits, mut loops) = (f.cone(&terms, |_| false), Vec::new(), Vec::new());
     let of = |op: Plain, dividend: NodeId| {
-        let is_it = |own: &&NodeId| matches!(f.node(**own).source, Source::Apply(Apply::Plain(own), operands) if own == op && operands[0] == dividend);
+        let is_it = |own: &&NodeId| match f.node(**own).source {
+            Source::Apply(applied, operands) => applied == Apply::Plain(op) && operands[0] == dividend,
+            _ => false,
+        };
         all.iter().find(is_it).map(|&own| (own, f.operands(own)[1]))
     };
     let mut rest = Some(f.index(flat));

@@ -39,7 +39,7 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     Ok(Some(()))
 }
 
-/// Has the host work out what an assertion needs, if sizes and the caller's tensors give it. Exporters put sizes in tensors.
+/// Has the host alone work out a condition that sizes and the caller's tensors give. Exporters put sizes in tensors.
 pub fn assert_on_host(assertion: Op) -> Result<Option<()>> {
     let (formula, condition) = (Formula::before(assertion), assertion.operand(0)?);
     let term = or_leave!(formula.scalar(condition).filter(|_| !fetches(&[condition]).is_empty()));

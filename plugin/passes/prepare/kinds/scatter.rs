@@ -177,12 +177,8 @@ pub fn write<'c>(formula: &Formula<'c>, scatter: Scatter<'c>, budget: Budget) ->
 
     // A dynamic number of updates is taken to overwrite each place once, but any number may add to one.
     let each_once = || formula.points(&Vec::from_iter(sought.iter().map(|&dim| result_loops[dim])));
-    let updates = formula.points(&over).or_else(|| combine.map_or_else(each_once, |_| Some(NOMINAL_POINTS)));
-    or_leave!(
-        (budget.allows(formula.points(&result_loops), formula.points(&over))
-            || budget.allows(formula.points(&result_loops), updates))
-        .then_some(())
-    );
+    let guess = || combine.map_or_else(each_once, |_| Some(NOMINAL_POINTS)).filter(|_| budget.has_cpu);
+    or_leave!(budget.allows(formula.points(&result_loops), formula.points(&over).or_else(guess)).then_some(()));
     for &dim in sought.iter().filter(|_| formula.known(mask).is_some_and(|mask| mask != 0)) {
         check_ends(formula, places[dim], Size::all_of(whole)[dim])?;
     }

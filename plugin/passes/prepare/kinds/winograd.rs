@@ -16,6 +16,9 @@ const TILE: i64 = STEP + KERNEL - 1;
 /// Where the polynomials are evaluated. The last place of a transformed tile is for infinity.
 const POINTS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5];
 
+/// Gives the entry of a row and a column.
+type Matrix = fn(i64, i64) -> f64;
+
 /// The coefficients, from the constant one on, of the polynomial whose roots are all points but this one.
 fn vanishing(point: i64) -> Vec<f64> {
     let roots = (0..).zip(POINTS).filter(|own| own.0 != point);
@@ -55,7 +58,7 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
     let pair = |side: i64| [0, 1].map(|_| f.add_loop(Size::Fixed(side)));
     let (mut loops, mut groups) = (f.loops_over(output), Vec::new());
     let mut new = [loops[0], loops[1]];
-    let (old, entry, mut indices): (_, fn(i64, i64) -> f64, Vec<NodeId>);
+    let (old, entry, mut indices): (_, Matrix, Vec<NodeId>);
     match stage {
         "filter_transform" => {
             (old, entry) = (pair(KERNEL), filter_entry);
