@@ -8,19 +8,24 @@ use std::collections::HashMap;
 use aie_ir::body::{NodeId, Op as Apply, Plain, Source};
 
 use super::given::leads_to_position;
-use super::scatter::Scatter;
 use crate::ir::scalar::{self, signed};
 use crate::mlir::Value;
 use crate::passes::prepare::formula::Formula;
 use crate::passes::prepare::formula::site::Size;
 
-pub fn unflattened<'c>(f: &Formula<'c>, scatter: &Scatter<'c>) -> Option<Scatter<'c>> {
-    let [flat] = scatter.loops[..] else { return None };
-    let list = f.reads_of(&[scatter.value]).pop().map(|own| own.1.source.owner());
+/// A loop for each digit of the only one of `loops`, and an update's places and value in terms of those.
+pub fn unflattened(
+    f: &Formula<'_>,
+    loops: &[usize],
+    places: &[NodeId],
+    value: NodeId,
+) -> Option<(Vec<usize>, Vec<NodeId>, NodeId)> {
+    let &[flat] = loops else { return None };
+    let list = f.reads_of(&[value]).pop().map(|own| own.1.source.owner());
     let Size::Computed(count) = f.extent(flat).traced() else { return None };
     let inlined = |&term: &NodeId| f.inlined(term, |op| Some(op) == list || leads_to_position(op));
-    let mut terms = Vec::from_iter(scatter.places.iter().map(inlined));
-    terms.extend([f.inlined(scatter.value, |op| Some(op) == list), scatter.mask]);
+    let mut terms = Vec::from_iter(places.iter().map(inlined));
+    terms.push(f.inlined(value, |op| Some(op) == list));
 
     let (all, mut digits, mut loops) = (f.cone(&terms, |_| false), Vec::new(), Vec::new());
     let of = |op: Plain, dividend: NodeId| {
@@ -42,8 +47,7 @@ pub fn unflattened<'c>(f: &Formula<'c>, scatter: &Scatter<'c>) -> Option<Scatter
     let mut terms = Vec::from_iter(terms.into_iter().map(|term| f.substitute(term, &digits)));
     let is_whole = factors(f.extents(&loops)) == factors(vec![Size::Computed(count)]);
     (is_whole && !f.loops_of(&terms).contains(&flat)).then_some(())?;
-    let (mask, value) = (terms.pop()?, terms.pop()?);
-    Some(Scatter { loops, whole_loops: Vec::new(), places: terms, value, mask, ..*scatter })
+    terms.pop().map(|value| (loops, terms, value))
 }
 
 /// The static part of a product, and how often each dynamic size is in it.

@@ -32,7 +32,7 @@ pub struct Scatter<'c> {
 pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     let formula = Formula::before(op);
     let mut scatter = or_leave!(match op.name() {
-        "iree_linalg_ext.scatter" => of_scatter(&formula, op).map(|flat| unflattened(&formula, &flat).unwrap_or(flat)),
+        "iree_linalg_ext.scatter" => of_scatter(&formula, op),
         "iree_linalg_ext.map_store" => of_map_store(&formula, op),
         "tensor.insert" => of_insert(&formula, op),
         _ => None,
@@ -93,6 +93,9 @@ fn of_scatter<'c>(formula: &Formula<'c>, op: Op<'c>) -> Option<Scatter<'c>> {
     };
     let depth = op.attr("dimension_map")?.integers()?.len();
     let whole_loops = formula.loops_of(&places[depth..]);
+    let is_unmasked = formula.loops_of(&[mask]).is_empty();
+    let digits = unflattened(formula, &loops, &places, value).filter(|_| whole_loops.is_empty() && is_unmasked);
+    let (loops, places, value) = digits.unwrap_or((loops, places, value));
     Some(Scatter { whole, loops, whole_loops, places, value, mask, combine })
 }
 
