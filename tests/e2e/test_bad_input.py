@@ -39,7 +39,7 @@ def refusal(text, *flags):
     ("text", "cause"),
     [
         (square("f64"), "f64"),
-        (square("i4").replace("64x", "63x"), "i4"),
+        (matmul(32, 32, 32, "i4", "i4"), "i4"),
         (COMPLEX, "complex"),
         (matmul(32, 32, 32, "f8E4M3FN", "f32"), "f8E4M3FN"),
         (matmul(32, 32, 32, "f64", "f64"), "f64"),

@@ -362,10 +362,12 @@ def index_of_a_long_loop():
 
 
 def mask_that_grows():
-    """As a decoder's, which gains a one for each token."""
+    """As a decoder's, which gains a constant for each token."""
     graph = Graph()
-    mask = graph.elementwise("%r = math.absi %a : i64", graph.input("2x30xi64"), element="i64")
-    return graph.source(joined(graph, 1, mask, graph.fill([2, 4], "i64", 1)))
+    mask = graph.elementwise("%r = math.absi %a : i64", graph.input("1x30xi64"), element="i64")
+    for shape, value in ([1, 1], 1), ([1, 1], 5), ([1, 100], 7):
+        mask = joined(graph, 1, mask, graph.fill(shape, "i64", value))
+    return graph.source(mask)
 
 
 def sum_of_zeros():
@@ -382,6 +384,14 @@ def choice_of_tensors():
     scalar, zero = graph.define(f"tensor.extract {flag.name}[] : {flag.type}"), graph.define("arith.constant 0 : i32")
     holds = graph.define(f"arith.cmpi slt, {scalar}, {zero} : i32")
     return graph.source(graph.op(f"arith.select {holds}, {x.name}, {y.name} :", x.shape, "f32"))
+
+
+def test_two_scalars_of_64_bits_keep_their_own_values(tmp_path):
+    graph = Graph()
+    x = graph.input("24xi64")
+    one, five = (graph.op(f"util.unfoldable_constant dense<{value}> :", [], "i64") for value in (1, 5))
+    body = "%t = arith.muli %a, %b : i64  %r = arith.addi %t, %c : i64"
+    compare(tmp_path, graph.source(graph.elementwise(body, x, one, five, element="i64")))
 
 
 def test_one_element_is_replaced(tmp_path):

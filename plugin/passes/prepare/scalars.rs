@@ -10,7 +10,9 @@ use super::formula::{Formula, is_plain};
 use crate::error::Result;
 use crate::ir::scalar;
 use crate::ir::text::{self, list};
-use crate::mlir::{Attr, Op, Value};
+use crate::mlir::{Attr, Op, Value, dense_literal};
+
+const MAX_SPELT_ELEMENTS: i64 = 64;
 
 pub fn pass_as_tensors(op: Op) -> Result<()> {
     let inside = op.walk();
@@ -37,7 +39,7 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
     Ok(())
 }
 
-/// Makes a map of a fill whose halves may differ. The shims repeat one word, and IREE would fill by a loop on the CPU.
+/// Replaces a fill whose halves may differ. The shims repeat one word, and IREE would fill by a loop on the CPU.
 pub fn generalize_wide_fill(op: Op) -> Result<()> {
     let splat = op.attr("value").and_then(Attr::splat);
     let (constant, like) = match (op.name(), &op.operands()[..]) {
@@ -53,8 +55,18 @@ pub fn generalize_wide_fill(op: Op) -> Result<()> {
         return Ok(());
     }
     let f = Formula::before(op);
-    let term = constant.map_or_else(|| f.read(op.operands()[0], &[]), |own| f.constant(own));
-    f.site.replace(&[Some(f.map(&f.loops_over(like), term)?)])
+    let loops = f.loops_over(like);
+    let filled = match (constant, f.points(&loops)) {
+        // IREE would join maps of one constant element into a dispatch, and then take its results for equal.
+        (Some(value), Some(count @ ..=MAX_SPELT_ELEMENTS)) => {
+            let of = format!("tensor<{}xi32>", 2 * count);
+            let words = dense_literal(&value.bits.to_le_bytes().repeat(count as usize));
+            let words = f.site.op(&of, |_| format!("arith.constant {words} : {of}"))?;
+            f.site.recast("bitcast", words, &f.extents(&loops), Element::I64)?
+        }
+        _ => f.map(&loops, constant.map_or_else(|| f.read(op.operands()[0], &[]), |own| f.constant(own)))?,
+    };
+    f.site.replace(&[Some(filled)])
 }
 
 fn is_arithmetic(op: &Op) -> bool {
