@@ -11,6 +11,9 @@ use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet, Role, Value, identity};
 use crate::limits::MAX_MASKED_TERMS;
 
+/// With more terms, a chain that serves an operand between the steps of a plain reduction has too many descriptors.
+const MAX_MULTIPLEXED_TERMS: i64 = 1 << 15;
+
 /// When an operation runs or an operand arrives, relative to the steps of the reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -79,12 +82,16 @@ impl Work {
         let (operations, used, sides) = Default::default();
         let mut work = Work { graph: graph.clone(), operations, used, sides, blocks: None, masks: Vec::new() };
         let mut kept = BTreeMap::new();
+        let terms = (0..graph.extents.len()).filter(|&index| !graph.is_parallel(index));
+        let terms = terms.filter_map(|index| graph.extents[index].constant()).fold(1, i64::saturating_mul);
+        let is_countable = !graph.has_open_end() && (contraction.is_some() || terms <= MAX_MULTIPLEXED_TERMS);
+        let multiplexes = graph.streams_reductions() && is_countable;
         work.reduce_into_outputs();
         match contraction {
             Some(contraction) => work.add_product(contraction, padded)?,
             None => work.add_reductions(padded, precision, &mut kept)?,
         }
-        if graph.has_open_end() {
+        if graph.streams_reductions() && !multiplexes {
             work.keep_epilogue_operands(&mut kept);
         }
         let mut by_loops: BTreeMap<LoopSet, Vec<(usize, NodeId)>> = BTreeMap::new();
@@ -96,7 +103,7 @@ impl Work {
         for results in by_loops.values() {
             work.add_operation(Phase::After, results, &kept);
         }
-        work.classify();
+        work.classify(multiplexes);
         Ok(work)
     }
 
@@ -121,7 +128,7 @@ impl Work {
         }
     }
 
-    /// A memory tile cannot multiplex an operand between steps that it cannot count. So the epilogue's operands arrive
+    /// A memory tile cannot multiplex an operand between steps that are uncounted or too many. So the epilogue's operands arrive
     /// with every step, and the core keeps a copy.
     fn keep_epilogue_operands(&mut self, kept: &mut BTreeMap<NodeId, usize>) {
         let graph = &self.graph;
@@ -315,9 +322,9 @@ impl Work {
         self.operations.push(Operation { phase, inputs, outputs, action: Action::Compute(body) });
     }
 
-    fn classify(&mut self) {
+    fn classify(&mut self, multiplexes: bool) {
         let graph = &self.graph;
-        let multiplexes = graph.streams_reductions() && !graph.has_open_end();
+        let is_static = graph.streams_reductions() && !graph.has_open_end();
         let is_shared = |value: &Value| !value.strides.keys().any(|&own| graph.is_parallel(own));
         for (index, value) in graph.values.iter().enumerate() {
             let uses = |operation: &&Operation| operation.inputs.contains(&index) || operation.outputs.contains(&index);
@@ -329,7 +336,7 @@ impl Work {
                     Class::Side(if first.phase == Phase::After { Phase::After } else { Phase::Before })
                 }
                 _ if self.sides.get(&index) == Some(&1) => Class::Rhs,
-                _ if multiplexes && self.sides.is_empty() && is_shared(value) => Class::Rhs,
+                _ if is_static && self.sides.is_empty() && is_shared(value) => Class::Rhs,
                 _ => Class::Lhs,
             };
             self.used.push((index, class));

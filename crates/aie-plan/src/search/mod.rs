@@ -13,6 +13,7 @@ mod tilings;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use aie_arch::TileKind;
 use aie_ir::{Error, does_not_fit};
 use aie_schedule::links::Shortage;
 use aie_tile::geometry::Geometry;
@@ -160,6 +161,9 @@ impl<'a> Search<'a> {
         let masked = analysis.layout(&plan.vector_loops, geometry.padded_reductions())?;
         let geometry = Geometry { layout: &masked, plan };
         let has_masks = masked.operands.len() > layout.operands.len();
+        if has_masks && geometry.core_bytes() > TileKind::Core.limits().data_memory.0.into() {
+            return Ok(None);
+        }
         let core = if has_masks { CoreCost::new(geometry, analysis.options.device.chip(), false) } else { core };
         let cost = Cost::new(geometry, &analysis.options, core, &traffic);
         let rank = cost.rank(cost.rough_cycles());
