@@ -246,3 +246,17 @@ def test_the_rows_that_a_stride_skips_are_not_transposed(tmp_path):
     outcome = compare(tmp_path, graph.source(graph.slide("conv_2d_nchw_fchw", x, filters, [8], stride=2)))
     assert_unstaged(outcome)
     assert "x16x44x" in outcome.dispatches[0]["name"]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shape", "dispatches"),
+    [("mk,m->m", "12x151936", 1), ("mhw,m->m", "3x200x300", 2), ("hwm,m->m", "100x101x32", 2)],
+)
+def test_a_long_sum_takes_a_value_for_each_result(tmp_path, subscripts, shape, dispatches):
+    """As a softmax over a vocabulary does, and a picture's variance."""
+    graph = Graph()
+    x = graph.input(f"{shape}xi32")
+    centres = graph.input(f"{x.shape[subscripts.index('m')]}xi32")
+    body = "%t = arith.xori %a, %b : i32  %r = arith.addi %sum, %t : i32"
+    source = graph.source(graph.generic(subscripts, body, x, centres, element="i32"))
+    assert len(compare(tmp_path, source).dispatches) == dispatches

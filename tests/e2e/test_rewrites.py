@@ -361,6 +361,43 @@ def index_of_a_long_loop():
     return graph.source(graph.elementwise(body, graph.input(f"{2**20 + 40}xi32"), element="i32"))
 
 
+def large_triangle():
+    """IREE would merge its rows and columns into one loop."""
+    graph = Graph()
+    body = """%i = linalg.index 0 : index  %j = linalg.index 1 : index  %zero = arith.constant 0.0 : f32
+        %is_kept = arith.cmpi sle, %j, %i : index  %r = arith.select %is_kept, %a, %zero : f32"""
+    return graph.source(graph.elementwise(body, graph.input("1100x1000xf32")))
+
+
+def long_ramp():
+    graph = Graph()
+    body = "%i = linalg.index 0 : index  %r = arith.index_cast %i : index to i32"
+    ramp = graph.elementwise(body, graph.empty([2**20 + 40], "i32"), element="i32")
+    return graph.source(graph.map("arith.xori", graph.input(f"{2**20 + 40}xi32"), ramp))
+
+
+def long_reversal():
+    """It is cut twice, and leaves out both ends."""
+    graph = Graph()
+    x = graph.input("2x100003xf16")
+    body = f"""%i = linalg.index 0 : index  %j = linalg.index 1 : index  %last = arith.constant 100000 : index
+        %k = arith.subi %last, %j : index  %r = tensor.extract {x.name}[%i, %k] : {x.type}"""
+    return graph.source(graph.elementwise(body, graph.empty([2, 99990], "f16"), element="f16"))
+
+
+def sum_of_sizes():
+    """As ONNX counts the terms of a variance."""
+    graph = Graph()
+    x = graph.input("?x16xi64")
+    rows, width = (
+        graph.define(f"arith.index_cast {graph.rows()} : index to i64"),
+        graph.define("arith.constant 16 : i64"),
+    )
+    sizes = graph.op(f"tensor.from_elements {rows}, {width} :", [2], "i64")
+    total = graph.generic("k->", "%r = arith.addi %sum, %a : i64", sizes, element="i64")
+    return graph.source(graph.map("arith.muli", x, total))
+
+
 def mask_that_grows():
     """As a decoder's, which gains a constant for each token."""
     graph = Graph()
@@ -452,6 +489,10 @@ func.func @main(%x: tensor<8x16xi32>, %given: tensor<i64>) -> tensor<2x16xi32> {
         complex_numbers_backwards,
         masked_gather,
         index_of_a_long_loop,
+        large_triangle,
+        long_ramp,
+        long_reversal,
+        sum_of_sizes,
         mask_that_grows,
         sum_of_zeros,
         choice_of_tensors,

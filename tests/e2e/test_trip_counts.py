@@ -55,7 +55,18 @@ def rms_norm():
     return graph.source(graph.generic("mk,m->mk", "%r = arith.mulf %a, %b : f32", x, scales))
 
 
+def centred():
+    """The mean's body has a run-time scalar, and lies between the sum and its row."""
+    graph = Graph()
+    x = graph.input("?x20xf32")
+    sums = graph.generic("kn->n", "%r = arith.addf %sum, %a : f32", x)
+    count = graph.define(f"arith.index_cast {graph.rows()} : index to i32")
+    means = graph.elementwise(f"%t = arith.sitofp {count} : i32 to f32  %r = arith.divf %a, %t : f32", sums)
+    return graph.source(graph.map("arith.subf", x, means))
+
+
 SOURCES = {
+    "rows less their mean": centred(),
     "i8 product with a bias": product("i8", "i32"),
     "bf16 product with a bias": product("bf16", "f32"),
     "attention's values": attention_values(),

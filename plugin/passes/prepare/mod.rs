@@ -5,8 +5,10 @@
 
 mod bytes;
 mod empty;
+mod flatten;
 pub mod formula;
 mod fusion;
+mod indices;
 mod kinds;
 mod layout;
 mod narrow;
@@ -64,6 +66,7 @@ pub fn run(unit: &Unit) -> Result<()> {
         kinds::rewrite(function, unit)?;
     }
     let structured: Vec<Op> = functions.iter().copied().flat_map(Op::walk).filter(is_open).collect();
+    functions.iter().copied().flat_map(open).try_for_each(scalars::pass_as_tensors)?;
     structured.iter().copied().try_for_each(rows::keep_apart)?;
     for op in structured.into_iter().filter(|op| op.result().is_ok()) {
         match read_generic(op).ok().and_then(|generic| Some((factors(&generic)?, generic))) {
@@ -77,11 +80,11 @@ pub fn run(unit: &Unit) -> Result<()> {
                 }
             }
             Some((factors, generic)) => bytes::keep_narrow(op, generic, factors)?,
-            None => scalars::pass_as_tensors(op)?,
+            None => {}
         }
     }
     functions.iter().try_for_each(|&function| fusion::join_norms(unit, function))?;
-    let cores = i64::from(unit.options.plan.device.rows() * unit.options.plan.device.columns());
+    let cores = cores(&unit.options.plan);
     if precision::may_pack(&unit.options.plan) {
         for &function in &functions {
             let (is_alone, is_whole) = (kinds::is_alone(function), |op: &Op| !split::is_due(*op, cores));
@@ -97,8 +100,21 @@ pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
     open(function).into_iter().try_for_each(subbyte::pack_nibbles)?;
     open(function).into_iter().try_for_each(subbyte::unpack_odd_nibbles)?;
     loose_ops(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
+    loose_ops(function).into_iter().try_for_each(kinds::spell_elements)?;
     open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;
+    open(function).into_iter().try_for_each(|op| flatten::split_merged(op, cores(options)))?;
+    function
+        .walk()
+        .into_iter()
+        .filter(is_open)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .try_for_each(indices::pass_as_tensors)?;
     open(function).into_iter().try_for_each(|op| oversize::part(op, options))
+}
+
+fn cores(options: &Options) -> i64 {
+    i64::from(options.device.rows() * options.device.columns())
 }
 
 fn is_open(&op: &Op) -> bool {

@@ -17,7 +17,7 @@ const MAX_SPELT_ELEMENTS: i64 = 64;
 pub fn pass_as_tensors(op: Op) -> Result<()> {
     let inside = op.walk();
     // A gather stays on the CPU.
-    if op.name() != "linalg.generic" || inside.iter().any(|inner| inner.name() == "tensor.extract") {
+    if op.name() != "linalg.generic" || has_extract(op) {
         return Ok(());
     }
     let is_run_time_scalar = |value: &Value| {
@@ -69,6 +69,10 @@ pub fn generalize_wide_fill(op: Op) -> Result<()> {
     f.site.replace(&[Some(filled)])
 }
 
+pub fn has_extract(op: Op) -> bool {
+    op.walk().iter().any(|inner| inner.name() == "tensor.extract")
+}
+
 fn is_arithmetic(op: &Op) -> bool {
     op.name().starts_with("arith.") || op.name().starts_with("math.")
 }
@@ -88,7 +92,7 @@ fn comes_from_shorts(value: Value) -> bool {
 fn pass<'c>(scalar: Value<'c>, op: Op<'c>, before: Op<'c>) -> Result<Value<'c>> {
     let extract = scalar.defining_op().filter(|op| op.name() == "tensor.extract");
     if let Some(&[tensor]) = extract.map(Op::operands).as_deref() {
-        return add_input(op, tensor);
+        return add_input(op, tensor, None);
     }
     let of = scalar.r#type();
     // IREE's host code has no 16-bit floats, so the body does the arithmetic on those.
@@ -101,7 +105,7 @@ fn pass<'c>(scalar: Value<'c>, op: Op<'c>, before: Op<'c>) -> Result<Value<'c>> 
     }
     let splat = |ops: &str, value: &str, element: &str| {
         let ops = format!("{ops} %tensor = flow.tensor.splat {value} : tensor<{element}>");
-        add_input(op, text::insert(op, &[scalar], &ops, "%tensor", format!("tensor<{element}>"))?)
+        add_input(op, text::insert(op, &[scalar], &ops, "%tensor", format!("tensor<{element}>"))?, None)
     };
     // The shims fill only whole words, and the host would have to step in for less.
     if of.element().is_some_and(|element| !element.is_float() && element.bits() < 32) {
@@ -129,12 +133,12 @@ fn pass<'c>(scalar: Value<'c>, op: Op<'c>, before: Op<'c>) -> Result<Value<'c>> 
     text::insert(before, &[word(0)?, word(32)?], &join, "%whole", of)
 }
 
-/// Makes a tensor of rank 0 the generic's last input, and returns its element in the body.
-fn add_input<'c>(op: Op<'c>, tensor: Value<'c>) -> Result<Value<'c>> {
+/// Makes a tensor of rank 0, or one `along` a loop, the generic's last input, and returns its element in the body.
+pub fn add_input<'c>(op: Op<'c>, tensor: Value<'c>, along: Option<usize>) -> Result<Value<'c>> {
     let (inputs, outputs) = (op.segment(0)?, op.segment(1)?);
     let dims = list((0..op.get("iterator_types", Attr::array)?.len()).map(|dim| format!("d{dim}")));
     let mut maps: Vec<String> = op.get("indexing_maps", Attr::array)?.iter().map(Attr::to_string).collect();
-    maps.insert(inputs.len(), format!("affine_map<({dims}) -> ()>"));
+    maps.insert(inputs.len(), format!("affine_map<({dims}) -> ({})>", list(along.map(|dim| format!("d{dim}")))));
     let sizes = format!("array<i32: {}, {}>", inputs.len() + 1, outputs.len());
     op.set_attr("indexing_maps", Attr::parse(op.context(), &format!("[{}]", list(maps)))?);
     op.set_attr("operandSegmentSizes", Attr::parse(op.context(), &sizes)?);

@@ -24,8 +24,8 @@ fn shape(operand: &Operand<Value>) -> Vec<i64> {
     operand.value.r#type().shape().unwrap_or_default()
 }
 
-/// The longest reduced loop, and each loop's extent, if the results are too few for `cores`.
-fn starved(generic: &Generic<Value>, cores: i64) -> Option<(usize, Vec<i64>)> {
+/// The longest reduced loop, and each loop's extent, if it has `least_terms` and the results are too few for `cores`.
+fn starved(generic: &Generic<Value>, cores: i64, least_terms: i64) -> Option<(usize, Vec<i64>)> {
     let extent = |own: usize| {
         let mut dims = generic.operands().flat_map(|operand| operand.subscripts.iter().zip(shape(operand)));
         dims.find(|(subscript, _)| subscript.as_loop() == Some(own)).map(|(_, size)| size)
@@ -36,7 +36,7 @@ fn starved(generic: &Generic<Value>, cores: i64) -> Option<(usize, Vec<i64>)> {
     let extents = (0..generic.loops.len()).map(extent).collect::<Option<Vec<i64>>>()?;
     let (parallel, reduced): (Vec<usize>, Vec<usize>) =
         (0..extents.len()).partition(|&own| generic.loops[own] == LoopKind::Parallel);
-    let long = reduced.into_iter().max_by_key(|&own| extents[own]).filter(|&own| extents[own] >= LEAST_TERMS)?;
+    let long = reduced.into_iter().max_by_key(|&own| extents[own]).filter(|&own| extents[own] >= least_terms)?;
 
     let varies = |input: &Operand<Value>, own: usize| input.subscripts.iter().any(|at| at.coefficients[own] != 0);
     let read = || generic.inputs.iter().filter(|input| varies(input, long));
@@ -57,7 +57,13 @@ fn starved(generic: &Generic<Value>, cores: i64) -> Option<(usize, Vec<i64>)> {
 }
 
 pub fn is_due(op: Op, cores: i64) -> bool {
-    read_generic(op).is_ok_and(|generic| starved(&generic, cores).is_some())
+    read_generic(op).is_ok_and(|generic| starved(&generic, cores, LEAST_TERMS).is_some())
+}
+
+/// Whether a reduction that is no product would be split if its loops were one.
+pub fn has_few_results(op: Op, cores: i64) -> bool {
+    let is_plain = |generic: &Generic<Value>| !generic.body.has_index() && super::factors(generic).is_none();
+    read_generic(op).is_ok_and(|generic| is_plain(&generic) && starved(&generic, cores, 1).is_some())
 }
 
 pub fn split(op: Op, cores: i64) -> Result<()> {
@@ -73,7 +79,7 @@ pub fn split(op: Op, cores: i64) -> Result<()> {
         && (element == Element::F32 || !matches!(combiner, Plain::AddF | Plain::MulF))
         && generic.operands().all(|own| own.value.r#type().element().is_some() && !own.value.r#type().element_type().is_index());
     let Some((neutral, (long, extents))) =
-        aie_plan::identity(combiner, element).zip(starved(&generic, cores)).filter(|_| is_simple)
+        aie_plan::identity(combiner, element).zip(starved(&generic, cores, LEAST_TERMS)).filter(|_| is_simple)
     else {
         return Ok(());
     };

@@ -13,6 +13,7 @@ from .operands import ELEMENTS, source
 FORMS = {"gather": 6, "lookup": 3, "window": 4, "scatter": 5, "halves": 2, "lanes": 3, "repeats": 2}
 FORMS |= {"argmax": 5, "scan": 4, "folded": 3, "matched": 3, "butterflies": 2, "crowd": 2, "pixels": 2}
 FORMS |= {"extreme": 1, "ranked": 1, "tiles": 2, "subbytes": 2, "winograd": 1, "mirrored": 1, "ones": 1}
+FORMS |= {"triangle": 0.5, "backwards": 1, "spread": 1}
 # The forms whose axis may be dynamic.
 ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones"}
 # For a float and for an integer: how the new value must compare with the best so far.
@@ -408,6 +409,37 @@ class Rewrites:
             new = old.replace(value.name, f"%{part}", 1).replace(f"{x.name}[", f"{joined}[").replace(x.type, pairs)
             generic.lines[generic.lines.index(old)] = f"{new}  {value.name} = complex.{part} %{part} : complex<f32>"
         return generic.store(self.extents, generic.op("arith.subf", real, imaginary))
+
+    def triangle(self, choices):
+        """A mask over more elements than a table of indices holds."""
+        extents = [Extent(choices.number("rows", 1030, 1100)), Extent(choices.number("columns", 1020, 1100))]
+        generic = Generic(self.function, extents)
+        x = generic.read(self.function.argument(extents, self.element))
+        is_kept = generic.op("arith.cmpi sge,", *map(generic.index, extents))
+        return generic.store(extents, generic.op("arith.select", is_kept, x, generic.constant(0, self.element)))
+
+    def backwards(self, choices):
+        """A part of a long dimension, from its end."""
+        size = choices.number("length", 257, 20000)
+        last = size - 1 - choices.number("skipped", 0, 3)
+        self.axis, across = choices.number("axis", 0, 1), Extent(choices.number("across", 1, 12))
+        self.extents = [across, across]
+        x = self.input(choices, self.along(Extent(size)))
+        extents = self.along(Extent(last + 1 - choices.number("left", 0, 3)))
+        generic = Generic(self.function, extents)
+        index = generic.op("arith.addi", generic.op("arith.muli", generic.index(extents[self.axis]), -1), last)
+        return generic.store(extents, self.extracted(generic, x, index))
+
+    def spread(self, choices):
+        """A long sum over two loops, of differences from a value for each result."""
+        element = "f32" if is_float(self.element) else "i32"
+        kind, kept = "f" if is_float(element) else "i", Extent(choices.pick("results", [1, 3, 12]))
+        extents = [Extent(choices.number(name, 60, 260)) for name in ("rows", "columns")]
+        extents.insert(choices.number("kept", 0, 2), kept)
+        generic = Generic(self.function, extents)
+        x, centre = (generic.read(self.function.argument(own, element)) for own in (extents, [kept]))
+        term = generic.op(f"arith.sub{kind}", x, centre)
+        return generic.fold((f"arith.add{kind}", term, self.function.filled([kept], element, 0)))
 
     def ones(self, choices):
         """A fill of 64 bits, which is no word repeated."""

@@ -161,6 +161,8 @@ impl<'c> Site<'c> {
     pub fn size(self, op: &str, a: Size<'c>, b: Size<'c>) -> Result<Size<'c>> {
         match (op, a, b) {
             ("addi", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a + b)),
+            ("minui", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a.min(b))),
+            ("ceildivui", Size::Fixed(a), Size::Fixed(b @ 1..)) => Ok(Size::Fixed((a + b - 1) / b)),
             ("muli", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a * b)),
             _ => self
                 .op("index", |names| format!("arith.{op} {}, {} : index", names.index(a), names.index(b)))
@@ -216,6 +218,24 @@ impl<'c> Site<'c> {
         self.op(&of, |names| {
             format!("tensor.expand_shape {} {dims} output_shape [{}] : {types}", names.of(tensor), names.mixed(sizes))
         })
+    }
+
+    /// Pads a dimension's end, and cuts it into blocks. Also gives the groups of that expansion.
+    pub fn in_blocks(
+        self,
+        tensor: Value<'c>,
+        dim: usize,
+        block: Size<'c>,
+        padding: Scalar,
+    ) -> Result<(Value<'c>, Vec<Vec<Size<'c>>>)> {
+        let (mut sizes, spans) = (Size::all_of(tensor), Span::all_of(tensor));
+        let count = self.size("ceildivui", sizes[dim], block)?;
+        sizes[dim] = self.size("muli", count, block)?;
+        let is_whole = sizes[dim] == spans[dim].size;
+        let padded = if is_whole { tensor } else { self.insert(tensor, self.filled(&sizes, padding)?, &spans)? };
+        let mut groups: Vec<Vec<Size>> = sizes.into_iter().map(|size| vec![size]).collect();
+        groups[dim] = vec![count, block];
+        Ok((self.expand(padded, &groups)?, groups))
     }
 
     /// The inverse of [`Site::expand`].

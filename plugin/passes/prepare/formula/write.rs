@@ -11,7 +11,7 @@ use super::site::{Size, Span};
 use super::{Formula, Read, Role, Statement};
 use crate::error::{Error, Result};
 use crate::ir::text::{Shaped, Text, list};
-use crate::mlir::Value;
+use crate::mlir::{Value, dense_literal};
 
 /// A dynamic loop's indices are put together from three digits of this base, the highest of which may reach twice that.
 const DIGIT: i64 = 1 << 10;
@@ -140,9 +140,14 @@ impl<'c> Formula<'c> {
         Ok(self.substitute(term, &pairs))
     }
 
-    fn count_to(&self, count: Size<'c>) -> Result<Value<'c>> {
-        let (site, of) = (self.site, format!("tensor<{}xi32>", 2 * DIGIT));
-        let digits = site.op(&of, |_| format!("arith.constant dense<[{}]> : {of}", list(0..2 * DIGIT)))?;
+    /// A tensor of the first `count` integers, in `i32`.
+    pub fn count_to(&self, count: Size<'c>) -> Result<Value<'c>> {
+        let site = self.site;
+        if let Some(count) = count.fixed().filter(|&count| count <= MAX_INDEX_EXTENT) {
+            let (of, bytes) = (format!("tensor<{count}xi32>"), (0..count as i32).flat_map(i32::to_le_bytes));
+            return site.op(&of, |_| format!("arith.constant {} : {of}", dense_literal(&Vec::from_iter(bytes))));
+        }
+        let digits = self.count_to(Size::Fixed(2 * DIGIT))?;
         let rows = site.size("ceildivui", count, Size::Fixed(DIGIT))?;
         let high = site.size("ceildivui", rows, Size::Fixed(DIGIT))?;
         let sizes = [high, site.size("minui", rows, Size::Fixed(DIGIT))?, Size::Fixed(DIGIT)];

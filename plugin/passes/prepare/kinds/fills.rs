@@ -4,6 +4,7 @@
 //! can bring to a core. As a map, the op reads the value where it lies.
 
 use super::positions::fetches;
+use super::sources::MOVES;
 use super::{Budget, or_leave};
 use crate::error::Result;
 use crate::mlir::{Op, Value};
@@ -13,7 +14,22 @@ use crate::passes::prepare::formula::{Formula, is_plain};
 /// Each element is an operand.
 const MAX_ELEMENTS: usize = 64;
 
-pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
+pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
+    as_map(op, false)
+}
+
+/// The same for sizes that the host has, once it is clear that only dispatches read them.
+pub fn spell_elements(op: Op) -> Result<()> {
+    if op.name() == "tensor.from_elements" && only_feeds_dispatches(op) { as_map(op, true).map(drop) } else { Ok(()) }
+}
+
+fn only_feeds_dispatches(op: Op) -> bool {
+    let passes_it_on = |user: Op| MOVES.contains(&user.name()) && user.name() != "tensor.reshape";
+    let mut users = op.results().into_iter().flat_map(Value::users);
+    users.all(|user| user.indexing_maps().is_some() || passes_it_on(user) && only_feeds_dispatches(user))
+}
+
+fn as_map<'c>(op: Op<'c>, is_operand: bool) -> Result<Option<()>> {
     let scalars = match op.name() {
         "linalg.fill" | "tensor.splat" => vec![op.operand(0)?],
         "tensor.pad" => or_leave!(op.body()?.terminator()).operands(),
@@ -33,7 +49,7 @@ pub fn rewrite<'c>(op: Op<'c>, _: Budget) -> Result<Option<()>> {
     // The shims fill a whole tensor with a scalar that the host has, unless IREE puts the fill into a dispatch.
     let is_start = op.name() == "linalg.fill" && result.users().iter().any(|user| user.region_count() > 0);
     // It would do so with a float that the host computes, too.
-    let is_start = is_start || op.name() == "tensor.from_elements" && f.element(terms[0]).is_float();
+    let is_start = is_start || is_operand || op.name() == "tensor.from_elements" && f.element(terms[0]).is_float();
     let is_shape = result.users().iter().any(|user| user.name() == "tensor.reshape");
     or_leave!((!is_shape && (is_fetched || is_start && !reads.is_empty()) && f.only_walks(&terms)).then_some(()));
 

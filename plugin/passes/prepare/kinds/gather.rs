@@ -16,6 +16,7 @@ use crate::ir::body::read_generic;
 use crate::mlir::{Attr, DYNAMIC, Op, Value};
 use crate::passes::prepare::formula::site::{Site, Size, Span};
 use crate::passes::prepare::formula::{Formula, Read, Statement, is_map, is_plain};
+use crate::passes::prepare::scalars::has_extract;
 
 pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
     let formula = Formula::before(op);
@@ -110,16 +111,12 @@ fn is_strided(tensor: Value) -> bool {
     steps.is_some_and(|steps| steps.iter().any(|&step| step != 1))
 }
 
-fn has_extract(op: Op) -> bool {
-    op.walk().iter().any(|inner| inner.name() == "tensor.extract")
-}
-
 fn is_static(op: Op) -> bool {
     op.operands().iter().all(|operand| !operand.r#type().shape().unwrap_or_default().contains(&DYNAMIC))
 }
 
 /// A quick test, which spares most generics a formula.
-fn may_need_it(op: Op) -> bool {
+pub fn may_need_it(op: Op) -> bool {
     let goes_backwards = |generic: aie_ir::Generic<Value>| {
         generic.operands().flat_map(|operand| &operand.subscripts).flat_map(|own| &own.coefficients).any(|&by| by < 0)
     };

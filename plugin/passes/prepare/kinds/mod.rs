@@ -13,6 +13,7 @@ mod interleave;
 mod odd_rows;
 mod positions;
 mod repeats;
+mod reversal;
 mod scan;
 mod scatter;
 mod siblings;
@@ -20,6 +21,7 @@ mod sources;
 mod tiles;
 mod winograd;
 
+pub use fills::spell_elements;
 pub use siblings::{is_alone, turn_weights};
 pub use sources::is_fixed;
 
@@ -61,7 +63,7 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 17] = [
+const REWRITES: [Rewrite; 18] = [
     tiles::rewrite,
     winograd::rewrite,
     scatter::rewrite,
@@ -78,6 +80,7 @@ const REWRITES: [Rewrite; 17] = [
     folds::rewrite,
     scan::rewrite,
     fft::rewrite,
+    reversal::rewrite,
     gather::rewrite,
 ];
 

@@ -72,34 +72,19 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
 impl<'c> Scan<'_, 'c> {
     fn of(&self, input: Value<'c>, is_inclusive: bool, cuts: usize) -> Result<Value<'c>> {
         let (f, site, dim) = (self.formula, self.formula.site, self.dim);
-        let mut sizes = Size::all_of(input);
-        let length = sizes[dim];
-        if length.fixed().map_or(cuts == 0, |length| length <= SHORT_ROW) {
+        if Size::all_of(input)[dim].fixed().map_or(cuts == 0, |length| length <= SHORT_ROW) {
             let loops = f.loops_over(input);
             return f.map(&loops, self.within(input, &loops, dim, is_inclusive)?);
         }
 
-        let blocks = match length.fixed() {
-            Some(length) => Size::Fixed((length + BLOCK - 1) / BLOCK),
-            None => site.size("ceildivui", length, Size::Fixed(BLOCK))?,
-        };
-        sizes[dim] = blocks
-            .fixed()
-            .map_or_else(|| site.size("muli", blocks, Size::Fixed(BLOCK)), |n| Ok(Size::Fixed(n * BLOCK)))?;
-        let spans = Span::all_of(input);
-        let padded =
-            if sizes[dim] == length { input } else { site.insert(input, site.filled(&sizes, self.neutral)?, &spans)? };
-        let mut groups: Vec<Vec<Size>> = sizes.iter().map(|&size| vec![size]).collect();
-        groups[dim] = vec![blocks, Size::Fixed(BLOCK)];
-        let cut = site.expand(padded, &groups)?;
-
+        let (cut, groups) = site.in_blocks(input, dim, Size::Fixed(BLOCK), self.neutral)?;
         let loops: Vec<usize> = groups.concat().into_iter().map(|size| f.add_loop(size)).collect();
         let outer = [&loops[..=dim], &loops[dim + 2..]].concat();
         let totals = f.reduce(&outer, self.op, f.read(cut, &f.indices(&loops)), &[loops[dim + 1]])?;
         let before = self.of(f.map(&outer, totals)?, false, cuts.saturating_sub(1))?;
         let term =
             f.apply(self.op, f.read(before, &f.indices(&outer)), self.within(cut, &loops, dim + 1, is_inclusive)?);
-        site.slice(site.collapse(f.map(&loops, term)?, &groups)?, &spans)
+        site.slice(site.collapse(f.map(&loops, term)?, &groups)?, &Span::all_of(input))
     }
 
     /// The scan along one dimension, as one reduction.
