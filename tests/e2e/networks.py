@@ -75,7 +75,7 @@ class Graph:
         start = (self.fill if len(loops) > len(written) else self.empty)(shape, element)
         maps = ", ".join(f"affine_map<({', '.join(loops)}) -> ({', '.join(each)})>" for each in [*reads, written])
         kinds = ", ".join('"parallel"' if loop in written else '"reduction"' for loop in loops)
-        arguments = "".join(f"%{letter}: {x.element}, " for letter, x in zip("abcdefgh", inputs, strict=False))
+        arguments = "".join(f"%{letter}: {x.element}, " for letter, x in zip("abcdefghijkl", inputs, strict=False))
         return self.op(
             f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {operands(inputs, start)} {{"
             f"\n  ^bb0({arguments}%sum: {element}):\n    {body}\n    linalg.yield %r : {element}\n  }} ->",

@@ -91,6 +91,18 @@ def test_an_epilogue_with_eight_operands_and_a_constant(tmp_path):
     assert len(compare(tmp_path, graph.source(result)).dispatches) == 1
 
 
+@pytest.mark.parametrize(("spec", "scalars"), [("96x64xf32", 7), ("?x64xf32", 8), ("96x64xf32", 10)])
+def test_a_map_with_many_run_time_scalars(tmp_path, spec, scalars):
+    graph = Graph()
+    x, others = graph.input(spec), [graph.input("f32") for _ in range(scalars)]
+    values = ["a", *(f"t{at}" for at in range(1, scalars)), "r"]
+    steps = [
+        f"%{values[at + 1]} = arith.{['addf', 'mulf'][at % 2]} %{values[at]}, %{letter} : f32"
+        for at, letter in enumerate("bcdefghijk"[:scalars])
+    ]
+    compare(tmp_path, graph.source(graph.elementwise("  ".join(steps), x, *others)))
+
+
 @pytest.mark.parametrize(
     ("subscripts", "spec"),
     [("ij->i", "70x333xf32"), ("ij->j", "333x70xf32"), ("i->", "50021xf32"), ("ijk->j", "5x40x9xf32")],

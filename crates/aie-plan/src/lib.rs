@@ -36,17 +36,35 @@ pub fn plan(dispatch: &Dispatch, options: &Options) -> Result<Plan, Error> {
         return attention::plan(&attention, options);
     }
     let analysis = Analysis::of(dispatch, options)?;
-    memo::plan_once(&analysis, || match trial::choose(&analysis) {
+    match plan_on_most_rows(dispatch, &analysis) {
+        // Operands of different sizes cannot share a core's descriptors.
+        Err(Error::DoesNotFit(reason)) if analysis.contraction.is_none() => {
+            plan_again(dispatch, &Options { single_buffers: true, ..options.clone() }, reason)
+        }
+        other => other,
+    }
+}
+
+fn plan_on_most_rows(dispatch: &Dispatch, analysis: &Analysis) -> Result<Plan, Error> {
+    let options = &analysis.options;
+    memo::plan_once(analysis, || match trial::choose(analysis) {
         // Each row of cores takes descriptors and channels of the memory tiles.
         Err(Error::DoesNotFit(reason)) => match options.device.with_rows(u32::from(options.device.rows() / 2)) {
-            Ok(device) if options.device.rows() > 1 => match plan(dispatch, &Options { device, ..options.clone() }) {
-                Err(Error::DoesNotFit(_)) => Err(Error::DoesNotFit(reason)),
-                other => other,
-            },
+            Ok(device) if options.device.rows() > 1 => {
+                plan_again(dispatch, &Options { device, ..options.clone() }, reason)
+            }
             _ => Err(Error::DoesNotFit(reason)),
         },
         other => other,
     })
+}
+
+/// Plans with more modest options. If they do not fit either, the first attempt's `reason` is the one to give.
+fn plan_again(dispatch: &Dispatch, options: &Options, reason: String) -> Result<Plan, Error> {
+    match Analysis::of(dispatch, options).and_then(|analysis| plan_on_most_rows(dispatch, &analysis)) {
+        Err(Error::DoesNotFit(_)) => Err(Error::DoesNotFit(reason)),
+        other => other,
+    }
 }
 
 /// Compiles a dispatch by one of its plans, without MLIR.

@@ -255,8 +255,8 @@ fn vector_tiles(layout: &Layout, plan: &mut Plan, options: &Options, to: &mut Ve
         false => vec![smallest[index]],
     };
     let found = to.len();
-    // Single buffers are a last resort, for rows that a core can barely hold.
-    for core_depth in [2, 1] {
+    // Single buffers are a last resort, for rows that a core can barely hold, or for many operands.
+    for core_depth in [2, 1].into_iter().skip(options.single_buffers.into()) {
         (plan.lhs.core_depth, plan.result.core_depth) = (core_depth, core_depth);
         let seconds =
             layout.loops().filter(|&index| index != along && (layout.parallel[index] || stepped == Some(index)));
