@@ -136,6 +136,26 @@ def test_a_tensor_that_is_also_staged_crosses_once(tmp_path):
     assert compare(tmp_path, source).program.profile()["host_copied_bytes"] == 4 * (8 * 1500 + 1500)
 
 
+def test_a_tensor_that_is_staged_in_two_ways_crosses_once(tmp_path):
+    graph = Graph()
+    x = graph.input("?x37xf32")
+    tops = graph.generic("kn->n", "%r = arith.maximumf %sum, %a : f32", x)
+    body = "%t = arith.subf %a, %b : f32  %e = math.exp %t : f32  %r = arith.addf %sum, %e : f32"
+    sums = graph.generic("kn,n->n", body, x, tops)
+    source = graph.source(sums)
+    profile = compare(tmp_path, source, extents=[300]).program.profile()
+    assert (profile["commands"], profile["host_copied_bytes"]) == (1, 4 * (300 * 37 + 37))
+
+
+def test_a_tensor_that_is_read_in_parts_and_whole_crosses_once(tmp_path):
+    graph = Graph()
+    x = graph.input("256x64xf32")
+    left = graph.op(f"tensor.extract_slice {x.name}[0, 0] [256, 32] [1, 1] : {x.type} to", [256, 32], "f32")
+    tops = graph.generic("mk->m", "%r = arith.maximumf %sum, %a : f32", left)
+    profile = compare(tmp_path, graph.source(graph.contract("m,mn->n", tops, x))).program.profile()
+    assert profile["host_copied_bytes"] == 4 * (256 * 64 + 64)
+
+
 def test_fills_and_copies_between_dispatches_are_in_the_command(tmp_path):
     body = f"""{product("x", "%a", "%b")}
       %top = tensor.extract_slice %x[0, 0] [24, 32] [1, 1] : {SQUARE} to tensor<24x32xi32>

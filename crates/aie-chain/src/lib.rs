@@ -16,6 +16,7 @@ mod memory_tiles;
 mod mover;
 mod overrun;
 mod placement;
+mod repeats;
 mod routes;
 mod stays;
 mod steps;

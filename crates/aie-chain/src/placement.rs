@@ -16,7 +16,7 @@ use crate::memory::{Memory, roles};
 use crate::mover::{self, PATTERN_WORDS};
 use crate::steps::{Use, overlap};
 use crate::tasks::{Expansion, Operand, Origin, Task};
-use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overrun};
+use crate::{Area, Arguments, Dispatch, HostAddress, HostCopy, Kept, Literal, Place, Run, Tensor, overrun, repeats};
 
 /// What an unaligned fill may have, since the host spells it out.
 const MAX_SPELT_FILL: usize = 1 << 30;
@@ -48,6 +48,8 @@ struct Placer {
     /// The bytes that earlier tasks may have used, and those that they may have written.
     used: Bytes,
     written: Bytes,
+    /// The bytes that several readers want, in parts or in layouts of their own.
+    shared: Bytes,
     /// The bytes whose mirrors are known to be right.
     present: Bytes,
     /// Before the first command, in this order.
@@ -69,6 +71,7 @@ pub fn place(chain: &Chain, arguments: &Arguments, tasks: &mut [Task]) -> Result
         memory: Memory::new(roles, arguments, tasks),
         used: Bytes::new(),
         written: Bytes::new(),
+        shared: repeats::sent_repeatedly(tasks),
         present: Bytes::new(),
         to_send: Bytes::new(),
         sends: Vec::new(),
@@ -166,7 +169,7 @@ impl Placer {
         let parts = self.crossing(&hull, false);
         let missing: Vec<_> = parts.iter().flat_map(|part| self.present.gaps(part)).collect();
         let missing_bytes: usize = missing.iter().map(|part| part.end.bytes_after(part.start)).sum();
-        if operand.own.moved_bytes() < missing_bytes as u64 * 7 / 8 {
+        if operand.own.moved_bytes() < missing_bytes as u64 * 7 / 8 && !self.shared.overlaps(&hull) {
             let own = send(Tensor::Host(hull.start), place, operand.own.clone(), false);
             self.sends.extend((!self.sends.contains(&own)).then_some(own));
         } else {
@@ -194,12 +197,12 @@ impl Placer {
         !matches!(self.memory.role(hull.start), Role::State { .. }) && !touches(&self.written, operand)
     }
 
-    /// Whether another task needs the operand as it is, so that the shims can stage it and the host sends it only once.
+    /// Whether another task needs the operand too, so that the shims can stage it and the host sends it only once.
     fn crosses_anyway(&self, operand: &Operand, hull: &Range<HostAddress>, later: Later) -> bool {
         let place = Place { area: Area::Work, offset: hull.start.offset() };
         let shims_can = |layout: &Staging| mover::copy(self.device, place, place, layout, false).is_some();
         *self.memory.role(hull.start) != Role::Constant
-            && (later.reads_as_it_is || self.present.gaps(hull).next().is_none())
+            && (later.reads_as_it_is || self.shared.overlaps(hull) || self.present.gaps(hull).next().is_none())
             && operand.staging.as_ref().is_some_and(shims_can)
     }
 
