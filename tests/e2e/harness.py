@@ -180,5 +180,5 @@ def compare(directory, text, *flags, fallback=False, env=None, extents=(1, 45), 
     launches = program.profile()["launches"]
     on_npu = {dispatch["name"] for dispatch in dispatches if dispatch["placement"] == "npu"}
     assert fallback or on_npu, "the program has no dispatch"
-    assert {launch["name"] for launch in launches} == on_npu
+    assert {launch["name"] for launch in launches}.union(program.profile().get("skipped", [])) == on_npu
     return Outcome(program, dispatches, launches)

@@ -1,7 +1,8 @@
 """Reductions whose length is known only at launch run on the NPU, and one module serves every length."""
 
+import numpy as np
 import pytest
-from harness import compare
+from harness import Program, compare
 from networks import Graph
 
 pytestmark = pytest.mark.usefixtures("each_device")
@@ -85,3 +86,69 @@ def test_a_dynamic_reduction_agrees_with_the_cpu(tmp_path, name):
 def test_a_row_longer_than_a_cores_memory_is_taken_in_steps(tmp_path):
     """The cores share the maximum and the sum, each of which then takes a second dispatch."""
     assert len(compare(tmp_path, softmax("2x20001xf32")).dispatches) == 5
+
+
+def numbered():
+    graph = Graph()
+    body = "%i = linalg.index 0 : index  %t = arith.index_cast %i : index to i32  %r = arith.subi %a, %t : i32"
+    return graph.source(graph.elementwise(body, graph.input("?xi32"), element="i32"))
+
+
+def test_a_dynamic_loop_knows_its_indices(tmp_path):
+    """Each further digit of the indices takes a dispatch, which a shorter loop leaves out."""
+    program, launches = Program(tmp_path, numbered()), []
+    program.compile()
+    for length in 1, 2048, 2049, 2**22 + 3:
+        program.draw_inputs(length)
+        expected = program.inputs[0].read(tmp_path / "in0.bin") - np.arange(length, dtype="i4")
+        np.testing.assert_array_equal(program.run("aie")[0], expected)
+        assert program.profile()["commands"] == 1
+        launches.append((len(program.profile()["launches"]), len(program.profile()["skipped"])))
+    assert launches == [(1, 2), (1, 2), (2, 1), (3, 0)]
+
+
+RESIZE = """
+func.func @main(%x: tensor<3x?xf32>) -> tensor<3x?xf32> {
+  %c1 = arith.constant 1 : index
+  %one = arith.constant 1.0 : f32
+  %scale = arith.constant SCALE : f32
+  %size = tensor.dim %x, %c1 : tensor<3x?xf32>
+  %whole = arith.index_cast %size : index to i64
+  %real = arith.sitofp %whole : i64 to f32
+  %scaled = arith.mulf %real, %scale : f32
+  %floor = math.floor %scaled : f32
+  %rounded = arith.fptosi %floor : f32 to i64
+  %length = arith.index_cast %rounded : i64 to index
+  %y = math.tanh %x : tensor<3x?xf32>
+  %empty = tensor.empty(%length) : tensor<3x?xf32>
+  %r = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}
+      outs(%empty : tensor<3x?xf32>) {
+  ^bb0(%out: f32):
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %k = arith.index_cast %j : index to i64
+    %to = arith.sitofp %k : i64 to f32
+    %from = arith.divf %to, %scale : f32
+    %last = arith.subf %real, %one : f32
+    %inside = arith.minimumf %from, %last : f32
+    %place = arith.fptosi %inside : f32 to i64
+    %at = arith.index_cast %place : i64 to index
+    %value = tensor.extract %y[%i, %at] : tensor<3x?xf32>
+    linalg.yield %value : f32
+  } -> tensor<3x?xf32>
+  return %r : tensor<3x?xf32>
+}"""
+
+
+@pytest.mark.parametrize(("scale", "is_whole"), [(2.0, True), (3.0, True), (1.5, False), (2.001, False)])
+def test_a_resize_by_a_whole_factor_is_a_broadcast(tmp_path, scale, is_whole):
+    outcome = compare(tmp_path, RESIZE.replace("SCALE", str(scale)), extents=LENGTHS)
+    assert outcome.program.profile()["commands"] == 1
+    assert all(own["kind"] in ("map", "copy") for own in outcome.dispatches) == is_whole
+
+
+def test_a_static_dimension_may_be_resized_beside_a_dynamic_one(tmp_path):
+    source = RESIZE.replace("SCALE", "2.0").replace("3x?", "6x?")
+    halved = "%two = arith.constant 2 : index  %row = linalg.index 0 : index  %i = arith.divui %row, %two : index"
+    outcome = compare(tmp_path, source.replace("%i = linalg.index 0 : index", halved), extents=LENGTHS)
+    assert all(own["kind"] in ("map", "copy") for own in outcome.dispatches)

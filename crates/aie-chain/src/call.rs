@@ -17,6 +17,8 @@ pub struct Call {
     pub work_bytes: usize,
     /// Usually the host's copies in, one command, and its copies out.
     pub steps: Vec<Step>,
+    /// The dispatches that these arguments leave nothing to do.
+    pub skipped: Vec<String>,
     expansions: Expansions,
 }
 
@@ -56,6 +58,7 @@ impl Call {
         (mut tasks, expansions): (Vec<Task>, Expansions),
         earlier: &[Call],
     ) -> Result<Call, PayloadError> {
+        let skipped = tasks::skip_empty(&mut tasks);
         let placed = placement::place(chain, &arguments, &mut tasks);
         let mut placed = placed.map_err(|cause| PayloadError::Launch { name: chain.name.clone(), cause })?;
         stays::note_readers(&mut placed.actions);
@@ -77,7 +80,7 @@ impl Call {
                 kept.extend(changes.packets.clone());
             }
         }
-        Ok(Call { arguments, cuts, kept, work_bytes: placed.work_bytes, steps, expansions })
+        Ok(Call { arguments, cuts, kept, work_bytes: placed.work_bytes, steps, skipped, expansions })
     }
 
     /// The design of all its commands, if they have one.

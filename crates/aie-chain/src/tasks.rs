@@ -74,6 +74,15 @@ pub fn resolve(
     Ok((tasks, resolver.expansions))
 }
 
+/// Takes out the dispatches whose results are empty, which would still cost a change of design, and gives their names.
+/// A chain with no other keeps them, so that each call shows as a launch.
+pub fn skip_empty(tasks: &mut Vec<Task>) -> Vec<String> {
+    let has_results = |task: &Task| task.operands().iter().any(|own| own.written && own.hull().is_some());
+    let has_work = tasks.iter().any(|task| matches!(task, Task::Dispatch { .. }) && has_results(task));
+    let name = |task| if let Task::Dispatch { design, .. } = task { Some(design.name.clone()) } else { None };
+    tasks.extract_if(.., |task| has_work && !has_results(task)).filter_map(name).collect()
+}
+
 struct Resolver<'a> {
     library: &'a Library,
     chain: &'a Chain,

@@ -41,6 +41,8 @@ pub enum Event<'a> {
         time: Duration,
         is_setup: bool,
     },
+    /// The names of the dispatches whose results are empty.
+    Skipped(&'a [String]),
     Submitting(&'a Stream),
     Ran {
         command: &'a Command,
@@ -140,6 +142,7 @@ impl Npu {
             began = Instant::now();
         };
         host(HostWork::default(), is_first, observe);
+        observe(Event::Skipped(&call.skipped));
 
         let mut work = HostWork::default();
         let layout = self.memory.prepare(&self.driver, module, &call, &regions, &mut work)?;

@@ -60,7 +60,7 @@ fn call(
         Event::Host { work, is_setup: true, .. } => tally.setup_bytes += work.copied_bytes,
         Event::Host { work, .. } => tally.copied_bytes += work.copied_bytes,
         Event::Submitting(_) => tally.commands += 1,
-        Event::Ran { .. } => {}
+        Event::Skipped(_) | Event::Ran { .. } => {}
     })?;
     Ok(tally)
 }

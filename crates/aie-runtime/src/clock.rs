@@ -22,6 +22,7 @@ impl Clock<'_> {
                 let us = model.map_or(time.as_secs_f64() * 1e6, |model| work.microseconds(model.machine));
                 self.profile.add(Cost::Host { copied_bytes: work.copied_bytes }, us, is_setup);
             }
+            (Event::Skipped(names), _) => self.profile.skipped.extend(names.iter().cloned()),
             (Event::Submitting(stream), Some(model)) => {
                 let ends = stream.stretches.iter().scan(0, |end, stretch| {
                     *end += stretch.instructions;

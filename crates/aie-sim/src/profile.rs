@@ -1,5 +1,7 @@
 //! The JSON that `AMDAIE_PROFILE` and `amdaie sim --profile` write.
 
+use std::collections::BTreeSet;
+
 use aie_arch::{Device, Machine};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,9 @@ pub struct Profile {
     #[serde(default)]
     pub image_loads: u32,
     pub launches: Vec<Launch>,
+    /// The dispatches that some call left out, since their results were empty.
+    #[serde(default)]
+    pub skipped: BTreeSet<String>,
 }
 
 /// All but the set-up.

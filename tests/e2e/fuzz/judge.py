@@ -96,7 +96,7 @@ def _verdict(tools, case, dispatches, runs):
         return Verdict(UNJUDGED, reasons)
     if problem and not (is_on_cpu and _is_as_without_the_plugin(tools, case, runs)):
         return Verdict(FAILED, [problem])
-    if any(x["placement"] == "npu" and x["name"] not in run.launches for x in own for run in runs):
+    if any(x["placement"] == "npu" and x["name"] not in run.launches + run.skipped for x in own for run in runs):
         return Verdict(FAILED, ["a dispatch that the report puts on the NPU was not launched"])
     if not all(reasons):
         return Verdict(FAILED, ["a dispatch is on the CPU without a reason"])

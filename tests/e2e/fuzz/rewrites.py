@@ -13,9 +13,9 @@ from .operands import ELEMENTS, source
 FORMS = {"gather": 6, "lookup": 3, "window": 4, "scatter": 5, "halves": 2, "lanes": 3, "repeats": 2}
 FORMS |= {"argmax": 5, "scan": 4, "folded": 3, "matched": 3, "butterflies": 2, "crowd": 2, "pixels": 2}
 FORMS |= {"extreme": 1, "ranked": 1, "tiles": 2, "subbytes": 2, "winograd": 1, "mirrored": 1, "ones": 1}
-FORMS |= {"triangle": 0.5, "backwards": 1, "spread": 1}
+FORMS |= {"triangle": 0.5, "backwards": 1, "spread": 1, "stretched": 1.5, "numbered": 1}
 # The forms whose axis may be dynamic.
-ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones"}
+ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones", "stretched"}
 # For a float and for an integer: how the new value must compare with the best so far.
 ORDERS = {
     True: {"ogt": np.greater, "oge": np.greater_equal, "olt": np.less, "ole": np.less_equal},
@@ -429,6 +429,32 @@ class Rewrites:
         generic = Generic(self.function, extents)
         index = generic.op("arith.addi", generic.op("arith.muli", generic.index(extents[self.axis]), -1), last)
         return generic.store(extents, self.extracted(generic, x, index))
+
+    def stretched(self, choices):
+        """A dynamic dimension that is resized to the nearest neighbours, by a whole factor."""
+        function, factor = self.function, choices.number("factor", 2, 4)
+        short = Extent(self.extents[self.axis].size, dynamic=True)
+        x, long = self.input(choices, self.along(short)), Extent(short.size * factor, dynamic=True)
+        by = function.emit(f"arith.constant {factor} : index")
+        function.sizes[long] = function.emit(f"arith.muli {function.size(short)}, {by} : index")
+        generic = Generic(function, self.along(long))
+        op, i = generic.op, generic.index(long)
+        if choices.chance("in floats", 0.6):
+            centre = op("arith.addf", cast(generic, i, "f32"), 0.5)
+            index = op("arith.fptosi", op("arith.divf", centre, factor), to="i32")
+        else:
+            index = op("arith.divsi", i, factor)
+        value = self.extracted(generic, x, index)
+        return generic.store(generic.loops, body(generic, choices, value, generic.loops, {0: 3, 1: 1})[-1])
+
+    def numbered(self, choices):
+        """The indices of a dynamic loop that may be longer than their table."""
+        long = Extent(choices.number("length", 1500, 9000), dynamic=True)
+        extents = [Extent(choices.number("across", 1, 5))]
+        extents.insert(choices.number("axis", 0, 1), long)
+        generic = Generic(self.function, extents)
+        x = generic.read(self.function.argument(extents, "i32"))
+        return generic.store(extents, generic.op("arith.subi", x, generic.index(long)))
 
     def spread(self, choices):
         """A long sum over two loops, of differences from a value for each result."""

@@ -41,6 +41,7 @@ class OutOfTime(Failure):
 class Run:
     results: list
     launches: list
+    skipped: list
 
 
 def _limit_time():
@@ -122,7 +123,7 @@ class Tools:
         for function in functions:
             results = loaded[function.name](*(x.numbers.value.astype(DTYPES[x.element]) for x in function.arguments))
             results = [x.to_host().copy() for x in (results if len(function.results) > 1 else [results])]
-            launches = json.loads(profile.read_text())["launches"] if profile.exists() else []
-            runs.append(Run(results, [launch["name"] for launch in launches[seen:]]))
-            seen = len(launches)
+            record = json.loads(profile.read_text()) if profile.exists() else {"launches": [], "skipped": []}
+            runs.append(Run(results, [launch["name"] for launch in record["launches"][seen:]], record["skipped"]))
+            seen = len(record["launches"])
         sender.send(runs)

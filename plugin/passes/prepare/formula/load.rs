@@ -19,11 +19,16 @@ impl<'c> Formula<'c> {
     pub fn yielded(&self, op: Op<'c>, arguments: &[NodeId], loops: &[NodeId]) -> Option<Vec<NodeId>> {
         let block = op.body().ok()?;
         let known = block.arguments().into_iter().zip(arguments.iter().copied()).collect();
-        self.terms_of(&block.ops().pop()?.operands(), Some(op), known, loops)
+        self.terms_of(&block.ops().pop()?.operands(), Some(op), known, loops, is_worth_following)
     }
 
     pub fn scalar(&self, value: Value<'c>) -> Option<NodeId> {
-        self.terms_of(&[value], None, HashMap::new(), &[])?.pop()
+        self.terms_of(&[value], None, HashMap::new(), &[], is_worth_following)?.pop()
+    }
+
+    /// The same, with the host's arithmetic spelled out too.
+    pub fn spelled(&self, value: Value<'c>) -> Option<NodeId> {
+        self.terms_of(&[value], None, HashMap::new(), &[], is_arithmetic)?.pop()
     }
 
     pub fn size(&self, size: Size<'c>) -> Option<NodeId> {
@@ -40,6 +45,7 @@ impl<'c> Formula<'c> {
         region: Option<Op<'c>>,
         known: HashMap<Value<'c>, NodeId>,
         loops: &[NodeId],
+        follows: fn(Op) -> bool,
     ) -> Option<Vec<NodeId>> {
         let (mut leaves, mut wanted) = (Vec::new(), roots.to_vec());
         let (mut pending, mut seen) = (roots.to_vec(), HashSet::new());
@@ -56,7 +62,7 @@ impl<'c> Formula<'c> {
                     wanted.extend(&op.operands()[1..]);
                     pending.extend(&op.operands()[1..]);
                 }
-                Some(op) if is_inside(&op) || is_worth_following(op) => {
+                Some(op) if is_inside(&op) || follows(op) => {
                     let yields = op.blocks().into_iter().filter_map(|block| block.terminator());
                     pending.extend(yields.chain([op]).flat_map(Op::operands));
                 }
@@ -144,6 +150,10 @@ pub(super) fn maps(op: Op) -> Option<Vec<Vec<Expr>>> {
     op.indexing_maps()?.into_iter().map(exprs).collect()
 }
 
+fn is_arithmetic(op: Op) -> bool {
+    ["arith.", "math.", "affine."].iter().any(|dialect| op.name().starts_with(dialect))
+}
+
 /// Whether an op outside a body is arithmetic on constants, or on elements of tensors, which the host must not fetch.
 fn is_worth_following(op: Op) -> bool {
     let (mut pending, mut seen, mut is_constant) = (vec![op], HashSet::new(), true);
@@ -151,7 +161,7 @@ fn is_worth_following(op: Op) -> bool {
         if inner.name() == "tensor.extract" {
             return true;
         }
-        if !["arith.", "math.", "affine."].iter().any(|dialect| inner.name().starts_with(dialect)) {
+        if !is_arithmetic(inner) {
             is_constant = false;
         } else if seen.insert(inner.address()) {
             pending.extend(inner.operands().into_iter().map(Value::owner));

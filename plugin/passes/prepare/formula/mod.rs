@@ -8,6 +8,7 @@ mod evaluate;
 mod linear;
 mod load;
 mod produce;
+mod ramp;
 mod search;
 pub mod site;
 mod write;

@@ -11,10 +11,7 @@ use super::site::{Size, Span};
 use super::{Formula, Read, Role, Statement};
 use crate::error::{Error, Result};
 use crate::ir::text::{Shaped, Text, list};
-use crate::mlir::{Value, dense_literal};
-
-/// A dynamic loop's indices are put together from three digits of this base, the highest of which may reach twice that.
-const DIGIT: i64 = 1 << 10;
+use crate::mlir::Value;
 
 /// A tensor as a generic takes it.
 struct View<'c> {
@@ -138,25 +135,6 @@ impl<'c> Formula<'c> {
         }
         pairs.extend(self.reads_of(&[term]).into_iter().map(|(id, _)| (id, id)));
         Ok(self.substitute(term, &pairs))
-    }
-
-    /// A tensor of the first `count` integers, in `i32`.
-    pub fn count_to(&self, count: Size<'c>) -> Result<Value<'c>> {
-        let site = self.site;
-        if let Some(count) = count.fixed().filter(|&count| count <= MAX_INDEX_EXTENT) {
-            let (of, bytes) = (format!("tensor<{count}xi32>"), (0..count as i32).flat_map(i32::to_le_bytes));
-            return site.op(&of, |_| format!("arith.constant {} : {of}", dense_literal(&Vec::from_iter(bytes))));
-        }
-        let digits = self.count_to(Size::Fixed(2 * DIGIT))?;
-        let rows = site.size("ceildivui", count, Size::Fixed(DIGIT))?;
-        let high = site.size("ceildivui", rows, Size::Fixed(DIGIT))?;
-        let sizes = [high, site.size("minui", rows, Size::Fixed(DIGIT))?, Size::Fixed(DIGIT)];
-        let loops = sizes.map(|size| self.add_loop(size));
-        let digit = |at: usize| self.read_part(digits, &[self.index(at)]);
-        let shifted =
-            |high, at| self.apply(Plain::Or, self.apply_by(Plain::ShL, high, DIGIT.ilog2().into()), digit(at));
-        let all = self.map(&loops, shifted(shifted(digit(loops[0]), loops[1]), loops[2]))?;
-        site.slice(site.collapse(all, &[sizes.to_vec()])?, &[Span::new(0, count)])
     }
 
     fn view(&self, id: NodeId) -> Result<View<'c>> {

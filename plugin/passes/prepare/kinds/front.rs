@@ -10,7 +10,7 @@ use crate::passes::prepare::formula::site::Site;
 
 const CHECKS: [&str; 2] = ["cf.assert", "util.status.check_ok"];
 const READS: [&str; 3] = ["hal.tensor.import", "tensor.dim", "flow.tensor.load"];
-const SCALAR_WORK: [&str; 4] = ["arith.", "affine.", "hal.buffer_view.", "util.optimization_barrier"];
+const SCALAR_WORK: [&str; 5] = ["arith.", "math.", "affine.", "hal.buffer_view.", "util.optimization_barrier"];
 
 pub fn has_checks(function: Op) -> bool {
     function.children().iter().any(|op| CHECKS.contains(&op.name()))

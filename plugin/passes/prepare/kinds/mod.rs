@@ -18,6 +18,7 @@ mod scan;
 mod scatter;
 mod siblings;
 mod sources;
+mod stretch;
 mod tiles;
 mod winograd;
 
@@ -63,7 +64,7 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 18] = [
+const REWRITES: [Rewrite; 19] = [
     tiles::rewrite,
     winograd::rewrite,
     scatter::rewrite,
@@ -81,6 +82,7 @@ const REWRITES: [Rewrite; 18] = [
     scan::rewrite,
     fft::rewrite,
     reversal::rewrite,
+    stretch::rewrite,
     gather::rewrite,
 ];
 
