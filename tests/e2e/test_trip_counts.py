@@ -152,3 +152,9 @@ def test_a_static_dimension_may_be_resized_beside_a_dynamic_one(tmp_path):
     halved = "%two = arith.constant 2 : index  %row = linalg.index 0 : index  %i = arith.divui %row, %two : index"
     outcome = compare(tmp_path, source.replace("%i = linalg.index 0 : index", halved), extents=LENGTHS)
     assert all(own["kind"] in ("map", "copy") for own in outcome.dispatches)
+
+
+def test_a_resize_that_is_clamped_far_out_is_no_broadcast(tmp_path):
+    source = RESIZE.replace("SCALE", "2.0").replace("arith.subf %real, %one", "arith.constant 70000.0")
+    outcome = compare(tmp_path, source, extents=[45])
+    assert any(own["kind"] not in ("map", "copy") for own in outcome.dispatches)

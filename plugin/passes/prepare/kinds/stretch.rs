@@ -2,15 +2,15 @@
 //!
 //! A search would pass over all of that dimension for each element. A broadcast gives the same.
 
-use aie_ir::Element;
 use aie_ir::body::{NodeId, Op as Apply, Plain, Source};
+use aie_ir::{Element, Scalar};
 
 use super::{Budget, or_leave};
 use crate::error::Result;
 use crate::ir::scalar::signed;
 use crate::mlir::Op;
 use crate::passes::prepare::formula::site::Size;
-use crate::passes::prepare::formula::{Formula, Read, Role, Statement};
+use crate::passes::prepare::formula::{Formula, Read, Role, Statement, to_float};
 use crate::passes::prepare::scalars::has_extract;
 
 const MAX_FACTOR: i64 = 1024;
@@ -79,6 +79,14 @@ fn stretch<'c>(f: &Formula<'c>, index: NodeId) -> Option<(usize, i64)> {
 fn has_no_choice(f: &Formula<'_>, id: NodeId) -> bool {
     use Plain::{AddF, AddI, CeilDivSI, DivF, DivSI, DivUI, FloorDivSI, MulF, MulI, SubF, SubI};
     use Plain::{Ceil, ExtSI, FPToSI, Floor, MaxSI, MaximumF, MinSI, MinimumF, SIToFP, TruncI};
+    // A large constant could be a bound that no trial reaches.
+    let is_small = |own: Scalar| {
+        let value = if own.element.is_float() { to_float(own) } else { signed(own) as f64 };
+        value.abs() <= MAX_FACTOR as f64
+    };
+    if f.evaluator(id, &[]).is_some_and(|mut constant| !constant.at(&[]).is_some_and(is_small)) {
+        return false;
+    }
     let Source::Apply(op, _) = f.node(id).source else { return true };
     let computes = [AddF, AddI, CeilDivSI, DivF, DivSI, DivUI, FloorDivSI, MulF, MulI, SubF, SubI];
     let rounds = [Ceil, ExtSI, FPToSI, Floor, MaxSI, MaximumF, MinSI, MinimumF, SIToFP, TruncI];
