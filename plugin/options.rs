@@ -52,6 +52,7 @@ impl Options {
             stack_size: settings.parse(flags::STACK_SIZE, stack_size)?,
             switches: false,
             passes: None,
+            usual_sizes: Vec::new(),
             single_buffers: false,
         };
         let cpu_fallback = native.is_none() && settings.get(flags::CPU_FALLBACK) == "true";

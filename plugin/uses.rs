@@ -3,15 +3,21 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
-use crate::mlir::{Attr, Op};
+use aie_plan::NOMINAL_EXTENT;
+
+use crate::ir::scalar;
+use crate::mlir::{Attr, Op, Value};
+use crate::passes::Formula;
 use crate::sync::lock;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Use {
     /// How many ops dispatch it.
     pub calls: usize,
     /// Whether a function that dispatches it dispatches another too, which then takes over the array.
     pub takes_turns: bool,
+    /// The push constants at the first of those ops, if the sizes that the host is given are all nominal.
+    pub usual_constants: Option<Vec<u32>>,
 }
 
 /// By entry point.
@@ -36,23 +42,40 @@ impl Uses {
     }
 }
 
+fn usual_word(value: Value) -> u32 {
+    let computed = || {
+        let f = Formula::before(value.owner());
+        let term = f.spelled(value)?;
+        let given = Vec::from_iter(f.reads_of(&[term]).into_iter().map(|(id, _)| id));
+        f.evaluator(term, &given)?.at(&vec![NOMINAL_EXTENT as u64; given.len()])
+    };
+    scalar::constant(value).or_else(computed).map_or(0, |own| own.bits as u32)
+}
+
 fn key(executable: Op) -> (usize, String) {
     (executable.address(), executable.symbol().unwrap_or_default().to_owned())
 }
 
-fn walk(executable: Op) -> HashMap<(usize, String), Entries> {
+fn walk<'c>(executable: Op<'c>) -> HashMap<(usize, String), Entries> {
     // Other threads are changing what the executables hold, but not the functions beside them.
     let siblings = executable.parent().map(Op::children).unwrap_or_default();
     let (executables, functions): (Vec<Op>, Vec<Op>) =
         siblings.into_iter().partition(|op| op.name() == executable.name());
     let mut by_name: HashMap<&str, Entries> = HashMap::new();
     for function in functions {
-        let lists = function.walk().into_iter().filter_map(|op| op.attr("entry_points").and_then(Attr::array));
-        let targets: Vec<(&str, &str)> = lists.flatten().filter_map(Attr::symbol_path).collect();
-        let has_several = targets.iter().collect::<HashSet<_>>().len() > 1;
-        for (executable, entry_point) in targets {
+        let paths = |op: Op<'c>| {
+            let list = op.attr("entry_points").and_then(Attr::array).unwrap_or_default();
+            list.into_iter().filter_map(Attr::symbol_path).map(move |path| (op, path))
+        };
+        let targets = Vec::from_iter(function.walk().into_iter().flat_map(paths));
+        let has_several = targets.iter().map(|(_, path)| path).collect::<HashSet<_>>().len() > 1;
+        for (op, (executable, entry_point)) in targets {
             let own = by_name.entry(executable).or_default().entry(entry_point.to_owned()).or_default();
-            *own = Use { calls: own.calls + 1, takes_turns: own.takes_turns || has_several };
+            if own.calls == 0 {
+                own.usual_constants = op.segment(1).ok().map(|all| all.into_iter().map(usual_word).collect());
+            }
+            own.calls += 1;
+            own.takes_turns |= has_several;
         }
     }
     let entries = |op: Op| {

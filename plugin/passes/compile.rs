@@ -28,6 +28,9 @@ pub fn run(action: Action, unit: &Unit) -> Result<()> {
             let plan = json::get(function, plan::ATTRIBUTE)?;
             let dispatch = ir::read_dispatch(function)?;
             function.remove_attr(plan::ATTRIBUTE);
+            let usual_sizes = function.attr(plan::USUAL_SIZES).map(|_| json::get(function, plan::USUAL_SIZES));
+            let options = &Options { usual_sizes: usual_sizes.transpose()?.unwrap_or_default(), ..options.clone() };
+            function.remove_attr(plan::USUAL_SIZES);
             match Attention::of(&dispatch) {
                 Some(attention) => write_schedule(function, &aie_attention::planned(&attention, &plan, options)?),
                 None => ir::write_nest(function, &tile(&Analysis::of(&dispatch, options)?, &plan)?),

@@ -1,5 +1,6 @@
 //! `iree-amdaie-plan`: decides where each entry point runs, and reports it.
 
+use aie_ir::Expr;
 use aie_plan::{Kind, Plan};
 
 use super::Unit;
@@ -14,6 +15,8 @@ use crate::{cpu, dialect, flags};
 pub const ATTRIBUTE: &str = "amdaie.plan";
 /// Holds [`aie_plan::Options::passes`], against which the code generator weighs the size of the code.
 pub const PASSES: &str = "amdaie.passes";
+/// Holds [`aie_plan::Options::usual_sizes`], without which the plan would be read in other layouts.
+pub const USUAL_SIZES: &str = "amdaie.usual_sizes";
 
 const WORTHWHILE_GAIN: f64 = 1.1;
 
@@ -25,6 +28,7 @@ struct Decision<'c> {
     /// The error is the reason for the CPU.
     plan: Result<Plan>,
     passes: Option<u32>,
+    usual_sizes: Vec<i64>,
     bfp16_cycles: Option<u64>,
 }
 
@@ -46,7 +50,7 @@ pub fn run(unit: &Unit) -> Result<()> {
 
     let uses =
         unit.variant.and_then(Op::parent).map(|executable| unit.session.uses.take(executable)).unwrap_or_default();
-    let use_of = |function: Op| function.symbol().ok().and_then(|name| uses.get(name)).copied().unwrap_or_default();
+    let use_of = |function: Op| function.symbol().ok().and_then(|name| uses.get(name)).cloned().unwrap_or_default();
     let decisions: Vec<_> =
         unit.functions().into_iter().map(|function| decide(function, use_of(function), unit)).collect::<Result<_>>()?;
     let refused = decisions.iter().find(|decision| decision.plan.is_err()).map(|decision| decision.function);
@@ -57,7 +61,7 @@ pub fn run(unit: &Unit) -> Result<()> {
     if let (Some(variant), true) = (unit.variant, refused.is_some() && unit.options.cpu_fallback) {
         return cpu::fall_back(unit, variant, source);
     }
-    for Decision { function, plan, passes, .. } in decisions {
+    for Decision { function, plan, passes, usual_sizes, .. } in decisions {
         let name = function.symbol()?;
         let plan = plan.map_err(|mut reason| {
             reason.message = format!("{name} cannot run on the NPU: {}", reason.message);
@@ -65,6 +69,9 @@ pub fn run(unit: &Unit) -> Result<()> {
         })?;
         json::set(function, ATTRIBUTE, &plan)?;
         passes.map_or(Ok(()), |passes| json::set(function, PASSES, &passes))?;
+        if !usual_sizes.is_empty() {
+            json::set(function, USUAL_SIZES, &usual_sizes)?;
+        }
     }
     unit.variant.map_or(Ok(()), |variant| record_flags(unit, variant))
 }
@@ -73,7 +80,9 @@ fn decide<'c>(function: Op<'c>, used: Use, unit: &Unit) -> Result<Decision<'c>> 
     Ok(match ir::read_dispatch(function) {
         Ok(dispatch) => {
             let summary = aie_plan::summarize(&dispatch);
-            let options = aie_plan::Options { switches: used.takes_turns, ..unit.options.plan.clone() };
+            let usual = |size: &Expr| size.evaluate(used.usual_constants.as_ref()?, &[]);
+            let usual_sizes = aie_plan::dynamic_sizes(&dispatch).map(usual).collect::<Option<_>>().unwrap_or_default();
+            let options = aie_plan::Options { switches: used.takes_turns, usual_sizes, ..unit.options.plan.clone() };
             let plan = aie_plan::plan(&dispatch, &options).and_then(|plan| match unit.options.only_profitable {
                 true => aie_plan::require_profit(&dispatch, &plan, &options).map(|()| plan),
                 false => Ok(plan),
@@ -94,6 +103,7 @@ fn decide<'c>(function: Op<'c>, used: Use, unit: &Unit) -> Result<Decision<'c>> 
                 macs: summary.macs.constant(),
                 plan,
                 passes,
+                usual_sizes: options.usual_sizes,
                 bfp16_cycles,
             }
         }
@@ -104,6 +114,7 @@ fn decide<'c>(function: Op<'c>, used: Use, unit: &Unit) -> Result<Decision<'c>> 
             macs: None,
             plan: Err(reason),
             passes: None,
+            usual_sizes: Vec::new(),
             bfp16_cycles: None,
         },
     })

@@ -1,8 +1,11 @@
 """Small ONNX models in the forms that exporters give them, with ONNX's own evaluator as the reference."""
 
+import json
+
 import numpy as np
 import onnx
 import onnx.parser
+from harness import AMD_AIE, LLVM_CPU, library, tool, with_plugin
 from onnx.reference import ReferenceEvaluator
 
 rng = np.random.default_rng(3)
@@ -35,6 +38,32 @@ def old_layer():
 
 def expected(model, **inputs):
     return ReferenceEvaluator(model).run(None, inputs)
+
+
+def compare(directory, model, calls):
+    """Asserts that the NPU alone agrees with llvm-cpu on each call's inputs. Gives the dispatches and the profiles."""
+    source, report, profile = (directory / name for name in ("model.mlir", "report.json", "profile.json"))
+    onnx.save(model, directory / "model.onnx")
+    tool("iree-import-onnx", directory / "model.onnx", "-o", source)
+    tool("iree-compile", source, "-o", directory / "cpu.vmfb", *LLVM_CPU)
+    flags = [AMD_AIE, "--iree-amdaie-cpu-fallback=false", f"--iree-amdaie-report={report}"]
+    with_plugin("iree-compile", source, "-o", directory / "aie.vmfb", *flags)
+
+    def run(name, inputs):
+        flags = [f"--module={directory}/{name}.vmfb", f"--executable_plugin={library('runtime')}", "--function=g"]
+        for at, own in enumerate(inputs):
+            np.save(directory / f"in{at}.npy", own)
+            flags.append(f"--input=@{directory}/in{at}.npy")
+        env = {"AMDAIE_DEVICE": "sim", "AMDAIE_CHECK": 1, "AMDAIE_PROFILE": profile}
+        tool("iree-run-module", *flags, f"--output=@{directory}/out.npy", env=env)
+        return np.load(directory / "out.npy")
+
+    profiles = []
+    for inputs in calls:
+        want = run("cpu", inputs)
+        assert_close(run("aie", inputs), want)
+        profiles.append(json.loads(profile.read_text()))
+    return json.loads(report.read_text())["dispatches"], profiles
 
 
 def assert_close(got, want):

@@ -1,12 +1,12 @@
 //! Gives the bytes that a call uses their places on the device.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use aie_image::payload::{Chain, Role, Staging};
 
-use crate::tasks::{Operand, Task};
+use crate::tasks::{Operand, Task, Varies};
 use crate::{Area, Arguments, HostAddress, Kept, Literal, Place};
 
 /// No cache line holds parts of two things.
@@ -75,6 +75,19 @@ impl Memory {
             hull.end = if joins { hull.end.max(next.end) } else { hull.end };
             joins
         });
+        // A constant of a dynamic length is kept in a few lengths, rather than in each that a call has had.
+        let growing = tasks.iter().flat_map(Task::operands).filter(|operand| operand.varies == Varies::Size);
+        let ends = HashSet::<_>::from_iter(growing.filter_map(Operand::hull).map(|hull| hull.end));
+        let mut next: Option<HostAddress> = None;
+        for Range { start, end } in hulls.iter_mut().rev() {
+            if *memory.role(*start) == Role::Constant && ends.contains(end) {
+                let limit = next
+                    .filter(|next| next.region() == start.region())
+                    .map_or(lengths[start.region()], |next| next.offset());
+                *end = *start + end.bytes_after(*start).next_power_of_two().min(limit - start.offset());
+            }
+            next = Some(*start);
+        }
         memory.mirrors = hulls.into_iter().map(|hull| (hull.start, (hull.end, None))).collect();
         memory
     }
@@ -86,7 +99,9 @@ impl Memory {
     /// Whether `operand` is a constant that stays on the device.
     pub fn keeps(&self, operand: &Operand) -> bool {
         let is_constant = operand.hull().is_some_and(|hull| *self.role(hull.start) == Role::Constant);
-        is_constant && (operand.is_fixed || operand.own.moved_bytes() >= MIN_KEPT_BYTES as u64)
+        let is_reused =
+            operand.varies == Varies::Nothing || (operand.varies == Varies::Size && operand.staging.is_none());
+        is_constant && (is_reused || operand.own.moved_bytes() >= MIN_KEPT_BYTES as u64)
     }
 
     /// Whether `operand` has a place in the layout that the host has it in.

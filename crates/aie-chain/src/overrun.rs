@@ -39,7 +39,7 @@ fn room(roles: &[Role], used: &RangeSet<HostAddress>, operands: &[Operand], inde
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tasks::Origin;
+    use crate::tasks::{Origin, Varies};
 
     fn operand(offset: usize, padded: Option<usize>) -> Operand {
         Operand {
@@ -47,7 +47,7 @@ mod tests {
             written: padded.is_some(),
             own: Staging::plain(100),
             staging: padded.map(|copy_bytes| Staging { copy_bytes, ..Staging::plain(100) }),
-            is_fixed: true,
+            varies: Varies::Nothing,
         }
     }
 

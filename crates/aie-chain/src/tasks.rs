@@ -24,8 +24,25 @@ pub struct Operand {
     pub own: Staging,
     /// The layout that the array needs, if it is another.
     pub staging: Option<Staging>,
-    /// Whether it is the same bytes whatever the arguments.
-    pub is_fixed: bool,
+    pub varies: Varies,
+}
+
+/// What the arguments choose of an operand's bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Varies {
+    Nothing,
+    Size,
+    Start,
+}
+
+impl Varies {
+    fn of(has_fixed_start: bool, has_fixed_size: bool) -> Varies {
+        match (has_fixed_start, has_fixed_size) {
+            (true, true) => Varies::Nothing,
+            (true, false) => Varies::Size,
+            (false, _) => Varies::Start,
+        }
+    }
 }
 
 pub enum Origin {
@@ -146,7 +163,7 @@ impl Resolver<'_> {
             written,
             own: Staging::plain(length),
             staging: None,
-            is_fixed: address.offset.constant().and(bytes.constant()).is_some(),
+            varies: Varies::of(address.offset.constant().is_some(), bytes.constant().is_some()),
         })
     }
 
@@ -165,23 +182,22 @@ impl Resolver<'_> {
 
         let operand = |(index, buffer): (usize, LaunchBuffer)| {
             let tensor = &design.sequence.tensors[index];
-            let mut exprs: Vec<&Expr> = tensor.dims.iter().flat_map(|dim| [&dim.size, &dim.stride]).collect();
-            let (origin, has_fixed_binding) = match (buffer.source, &tensor.storage) {
+            let is_known = |expr: &Expr| expr.given(constants).is_some_and(|own| own.constant().is_some());
+            let (origin, has_fixed_start) = match (buffer.source, &tensor.storage) {
                 (Source::Binding { ordinal, bytes }, Storage::Binding { byte_offset, .. }) => {
-                    exprs.push(byte_offset);
                     let address = bindings.get(ordinal as usize);
                     let address = address.ok_or_else(|| format!("the dispatch has no binding {ordinal}"))?;
                     let start = self.locate(&format!("tensor {index}"), address, bytes)?;
-                    (Origin::Binding(start), address.offset.constant().is_some())
+                    (Origin::Binding(start), address.offset.constant().is_some() && is_known(byte_offset))
                 }
                 (Source::Constant(data), _) => {
                     (Origin::Literal(Literal::Tensor { payload: position, tensor: index }, data.into()), true)
                 }
                 (Source::Binding { .. }, Storage::Constant(_)) => unreachable!("a constant has no binding"),
             };
-            let is_known = |expr: &&Expr| expr.given(constants).is_some_and(|own| own.constant().is_some());
-            let is_fixed = has_fixed_binding && exprs.iter().all(is_known);
-            Ok(Operand { origin, written: buffer.written, own: buffer.own, staging: buffer.staging, is_fixed })
+            let has_fixed_size = tensor.dims.iter().all(|dim| is_known(&dim.size) && is_known(&dim.stride));
+            let varies = Varies::of(has_fixed_start, has_fixed_size);
+            Ok(Operand { origin, written: buffer.written, own: buffer.own, staging: buffer.staging, varies })
         };
         let operands = Launch::buffers(design, &values)?.into_iter().enumerate().map(operand);
         let operands = operands.collect::<Result<_, String>>().map_err(refuse)?;

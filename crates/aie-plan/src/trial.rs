@@ -6,6 +6,7 @@ use aie_codegen::CALL_CYCLES;
 use aie_compile::Compiled;
 use aie_ir::Error;
 use aie_ir::program::Step;
+use aie_tile::usual::NOMINAL_EXTENT;
 use aie_tile::{Analysis, Plan};
 
 use crate::cost::Detail;
@@ -48,6 +49,13 @@ impl Tried {
     }
 }
 
+/// The predicted cycles, in proportion for dynamic extents that are all nominal. A chain scales them from there.
+fn nominal_cycles(Candidate { layout, plan, .. }: &Candidate) -> u64 {
+    let dynamic = layout.loops().filter(|&index| layout.work.graph.extents[index].constant().is_none());
+    let scale: f64 = dynamic.map(|index| NOMINAL_EXTENT as f64 / layout.extents[index] as f64).product();
+    (plan.predicted_cycles as f64 * scale).ceil() as u64
+}
+
 pub fn choose(analysis: &Analysis) -> Result<Plan, Error> {
     let mut search = Search::new(analysis)?;
     let (mut compiled, mut failed) = (Tried::default(), Tried::default());
@@ -84,7 +92,7 @@ pub fn choose(analysis: &Analysis) -> Result<Plan, Error> {
         }
     }
     match (best, first_refusal) {
-        (Some(best), _) => Ok(best.plan),
+        (Some(best), _) => Ok(Plan { predicted_cycles: nominal_cycles(&best), ..best.plan }),
         (None, Some(reason)) => Err(Error::DoesNotFit(reason)),
         (None, None) => search.failure(),
     }

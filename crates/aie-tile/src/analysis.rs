@@ -12,6 +12,7 @@ use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet};
 use crate::layout::Layout;
 use crate::summary::summarize;
+use crate::usual::Usual;
 use crate::{Options, Plan, limits};
 
 /// The vector loops, and the reduced loops that are padded.
@@ -21,6 +22,7 @@ pub struct Analysis {
     pub graph: Graph,
     pub contraction: Option<Contraction>,
     pub macs: Expr,
+    pub usual: Usual,
     pub options: Options,
     layouts: RefCell<HashMap<LayoutKey, Result<Rc<Layout>, Error>>>,
 }
@@ -33,7 +35,12 @@ impl Analysis {
         limits::check_graph(&graph, rewritten.is_some())?;
         let (graph, contraction) = rewritten.map_or((graph, None), |(graph, contraction)| (graph, Some(contraction)));
         let macs = summarize(dispatch).macs;
-        Ok(Analysis { graph, contraction, macs, options: options.clone(), layouts: RefCell::default() })
+        // A product's tiles grow with its rows, so rows that have taken in a batch must not count for more.
+        let usual = match contraction {
+            Some(_) => Usual::nominal(&graph),
+            None => Usual::of(dispatch, &graph, &options.usual_sizes),
+        };
+        Ok(Analysis { graph, contraction, macs, usual, options: options.clone(), layouts: RefCell::default() })
     }
 
     /// The outer tiles of a plan whose design is loaded for each launch, if their number is static.
@@ -47,7 +54,7 @@ impl Analysis {
     /// `padded` holds the reduced loops that run past their extents, which may need masks.
     pub fn layout(&self, vector_loops: &[usize], padded: LoopSet) -> Result<Rc<Layout>, Error> {
         let new = |(loops, padded): &LayoutKey| {
-            Layout::new(&self.graph, self.contraction.as_ref(), loops, padded, &self.options).map(Rc::new)
+            Layout::new(&self.graph, self.contraction.as_ref(), loops, padded, &self.usual, &self.options).map(Rc::new)
         };
         self.layouts.borrow_mut().entry((vector_loops.to_vec(), padded)).or_insert_with_key(new).clone()
     }

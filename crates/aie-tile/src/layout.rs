@@ -10,10 +10,9 @@ use aie_ir::{Error, Expr, Operator, blocks, unsupported};
 use crate::Options;
 use crate::graph::contraction::Contraction;
 use crate::graph::{Graph, LoopSet, Role, Value};
+use crate::usual::{NOMINAL_EXTENT, Usual};
 use crate::work::{Action, Class, Operation, Work};
 
-/// What the cost model takes a dynamic extent to be.
-pub const NOMINAL_EXTENT: i64 = 256;
 /// A DMA moves whole words.
 pub const WORD_BITS: i64 = 32;
 /// The widest vector of either chip.
@@ -23,6 +22,8 @@ const MIN_LANES: i64 = 16;
 const FEW_VECTORS: i64 = 8;
 /// A product with fewer rows or columns takes as long as its larger factor does to arrive.
 pub const THIN_PRODUCT: i64 = 16;
+/// The widest stride or dilation of windows along a dynamic extent.
+const MAX_DYNAMIC_STEP: i64 = 32;
 /// Keeps the cost model finite, so that the trial reaches the code generator and gets its reason.
 const UNSUPPORTED_BODY_CYCLES: f64 = 1e5;
 
@@ -145,6 +146,7 @@ impl Layout {
         contraction: Option<&Contraction>,
         vector_loops: &[usize],
         padded: &LoopSet,
+        usual: &Usual,
         options: &Options,
     ) -> Result<Layout, Error> {
         let contraction = contraction.map(|contraction| contraction.with_rows_along(vector_loops[0]));
@@ -173,7 +175,7 @@ impl Layout {
                 .map(|own| [own.own_loops[0].clone(), own.own_loops[1].clone(), own.depth_loops])
                 .unwrap_or_default(),
             operands: Vec::new(),
-            extents: graph.extents.iter().map(|extent| extent.constant().unwrap_or(NOMINAL_EXTENT)).collect(),
+            extents: graph.extents.iter().map(|extent| usual.value(extent, &[])).collect(),
             parallel,
             open_ended: (0..count).map(|index| graph.is_open_ended(index)).collect(),
             granule: vec![1; count],
@@ -367,11 +369,17 @@ impl Layout {
         let mut dimensions: Vec<Dimension> = Vec::new();
         for &at in axes.iter().rev().filter(|_| matches!(value.role, Role::Input { .. } | Role::Temporary)) {
             let step_within = |inner: &Dimension| {
-                let (stride, unit) = (value.strides[&at].constant()?, value.strides[&inner.finest()].constant()?);
+                let step = ratio(&value.strides[&at], &value.strides[&inner.finest()])?;
+                let loops = || inner.loops.iter().map(|&(index, _)| index).chain([at]);
                 let is_static = |index: usize| self.work.graph.extents[index].constant().is_some();
-                (unit > 0 && stride > 0 && stride % unit == 0 && is_static(at) && is_static(inner.finest()))
-                    .then_some(())?;
-                Some(stride / unit).filter(|&step| step < inner.size(|index| self.extents[index]))
+                // A dynamic extent's stand-in says nothing of what overlaps, so only pixels and their taps join.
+                let is_pixel_or_tap = |index: usize| is_static(index) != self.parallel[index];
+                let is_window = step <= MAX_DYNAMIC_STEP
+                    && loops().count() == 2
+                    && loops().any(is_static)
+                    && loops().all(is_pixel_or_tap);
+                (step < inner.size(|index| self.extents[index]) && (is_window || loops().all(is_static)))
+                    .then_some(step)
             };
             match dimensions.first().filter(|_| !relaid || dimensions.len() > 1).and_then(step_within) {
                 Some(step) => dimensions[0].loops.insert(0, (at, step)),
@@ -409,6 +417,23 @@ impl Layout {
             self.granule[index] = round_up(needed, self.granule[index]);
         }
     }
+}
+
+/// How many times `unit` a stride is, whatever the dynamic sizes.
+fn ratio(stride: &Expr, unit: &Expr) -> Option<i64> {
+    fn factors<'e>(stride: &'e Expr, dynamic: &mut Vec<&'e Expr>) -> i64 {
+        match stride {
+            Expr::Const(value) => *value,
+            Expr::Binary(Operator::Mul, a, b) => factors(a, dynamic).saturating_mul(factors(b, dynamic)),
+            _ => {
+                dynamic.push(stride);
+                1
+            }
+        }
+    }
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let (stride, unit) = (factors(stride, &mut ours), factors(unit, &mut theirs));
+    (ours == theirs && unit > 0 && stride > 0 && stride % unit == 0).then(|| stride / unit)
 }
 
 /// Orders strides: a dynamic one spans more than any static one inside it.

@@ -14,6 +14,7 @@ pub mod plan;
 pub mod summary;
 pub mod supply;
 mod tile;
+pub mod usual;
 pub mod work;
 
 pub use analysis::Analysis;

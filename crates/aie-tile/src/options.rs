@@ -21,6 +21,8 @@ pub struct Options {
     pub switches: bool,
     /// If so, and a plan is known: how many times a core runs its program in a launch.
     pub passes: Option<u32>,
+    /// What each of the dispatch's dynamic sizes is in a usual call, if that is known.
+    pub usual_sizes: Vec<i64>,
     /// Gives each operand of work without a multiplier one buffer in a core, which takes half the descriptors.
     pub single_buffers: bool,
 }

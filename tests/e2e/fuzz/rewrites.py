@@ -13,9 +13,9 @@ from .operands import ELEMENTS, source
 FORMS = {"gather": 6, "lookup": 3, "window": 4, "scatter": 5, "halves": 2, "lanes": 3, "repeats": 2}
 FORMS |= {"argmax": 5, "scan": 4, "folded": 3, "matched": 3, "butterflies": 2, "crowd": 2, "pixels": 2}
 FORMS |= {"extreme": 1, "ranked": 1, "tiles": 2, "subbytes": 2, "winograd": 1, "mirrored": 1, "ones": 1}
-FORMS |= {"triangle": 0.5, "backwards": 1, "spread": 1, "stretched": 1.5, "numbered": 1}
+FORMS |= {"triangle": 0.5, "backwards": 1, "spread": 1, "stretched": 1.5, "resampled": 2, "numbered": 1}
 # The forms whose axis may be dynamic.
-ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones", "stretched"}
+ALONG_ANY = {"argmax", "scan", "folded", "matched", "crowd", "extreme", "ones", "stretched", "resampled"}
 # For a float and for an integer: how the new value must compare with the best so far.
 ORDERS = {
     True: {"ogt": np.greater, "oge": np.greater_equal, "olt": np.less, "ole": np.less_equal},
@@ -445,6 +445,28 @@ class Rewrites:
         else:
             index = op("arith.divsi", i, factor)
         value = self.extracted(generic, x, index)
+        return generic.store(generic.loops, body(generic, choices, value, generic.loops, {0: 3, 1: 1})[-1])
+
+    def resampled(self, choices):
+        """A dimension that is dynamic or long is resized by a ratio, to the nearest neighbours or from two."""
+        function, (up, down) = self.function, choices.pick("ratio", [(3, 2), (1, 2), (2, 3), (2, 1), (5, 4), (1, 3)])
+        dynamic = choices.chance("dynamic", 0.7)
+        old = Extent(self.extents[self.axis].size + (down if dynamic else 1100), dynamic)
+        x, new = self.input(choices, self.along(old)), Extent(old.size * up // down, dynamic)
+        last = old.size - 1
+        if dynamic:
+            times, parts, one = (function.emit(f"arith.constant {own} : index") for own in (up, down, 1))
+            product = function.emit(f"arith.muli {function.size(old)}, {times} : index")
+            function.sizes[new] = function.emit(f"arith.divui {product}, {parts} : index")
+            index = function.emit(f"arith.subi {function.size(old)}, {one} : index")
+            last = Value(function.emit(f"arith.index_cast {index} : index to i32"), Numbers.exactly("i32", last))
+        generic = Generic(function, self.along(new))
+        op, i = generic.op, generic.index(new)
+        index = op("arith.divsi", op("arith.muli", i, down), up)
+        value = self.extracted(generic, x, index)
+        if choices.chance("from two", 0.5):
+            other = self.extracted(generic, x, op("arith.minsi", op("arith.addi", index, 1), last))
+            value = op("arith.subf" if is_float(self.element) else "arith.xori", value, other)
         return generic.store(generic.loops, body(generic, choices, value, generic.loops, {0: 3, 1: 1})[-1])
 
     def numbered(self, choices):

@@ -2,7 +2,7 @@
 
 use aie_chain::{Arguments, Call, Cuts, Prediction};
 use aie_image::payload::{Chain, Expr, Library, Link, Payload, Step};
-use aie_tile::layout::NOMINAL_EXTENT;
+use aie_tile::usual::NOMINAL_EXTENT;
 
 /// Stands for a binding's length, and is more than any tensor may span.
 const ANY_LENGTH: usize = 1 << 41;

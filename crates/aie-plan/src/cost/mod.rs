@@ -20,6 +20,7 @@ use aie_tile::Options;
 use aie_tile::geometry::Geometry;
 use aie_tile::layout::Operand;
 use aie_tile::plan::Bottleneck;
+use aie_tile::usual::{NOMINAL_EXTENT, USUAL_POINTS};
 
 /// The host's time for a staged byte, in the array's cycles. It is not part of a launch's modelled time.
 const STAGED_BYTE_PENALTY: f64 = 1.0;
@@ -30,6 +31,8 @@ const GATHERED_BYTE_PENALTY: f64 = 8.0;
 const DRAM_WEIGHT: f64 = 0.1;
 const CORE_WEIGHT: f64 = 0.25;
 const SHORT_RUN_WEIGHT: f64 = 0.25;
+/// The shortest run of all takes one outer tile.
+const SHORTEST_RUN_WEIGHT: f64 = 0.25;
 /// A factor that needs a shuffle is as fast as one that does not, but in longer code with less outside evidence.
 const SHUFFLE_WEIGHT: f64 = 0.02;
 /// From this share of a launch on, a shim's channel makes the cores wait.
@@ -61,19 +64,31 @@ pub fn overhead(geometry: Geometry, options: &Options) -> f64 {
 }
 
 /// A plan is priced at a usual length of each dynamic extent. This counts against it the work that it would do in vain
-/// at half that length, or on a batch of one.
+/// at a short one: half that length, or less where each step is much work, down to a batch of one.
 pub fn short_run_factor(geometry: Geometry) -> f64 {
     let layout = geometry.layout;
     let is_dynamic = |&index: &usize| layout.parallel[index] && layout.work.graph.extents[index].constant().is_none();
     // Beside the pixels of a picture, a dynamic extent counts pictures.
     let windows = || layout.operands.iter().flat_map(|own| own.windows.iter().flatten());
+    let pixels = || windows().filter(|own| own.loops.len() > 1).flat_map(|own| &own.loops);
     let is_batch = |index: usize| {
-        let pixels = windows().filter(|own| own.loops.len() > 1).count();
-        pixels > 0 && layout.loops().filter(is_dynamic).eq([index])
+        pixels().count() > 0 && pixels().all(|&(own, _)| own != index) && layout.loops().filter(is_dynamic).eq([index])
     };
-    let short = |index: usize| if is_batch(index) { 1.0 } else { layout.extents[index] as f64 / 2.0 };
+    let half = |index: usize| layout.extents[index] as f64 / 2.0;
+    let inside = |index: usize| {
+        let extent = |own: usize| layout.work.graph.extents[own].constant().map_or(half(own), |extent| extent as f64);
+        layout.loops().skip(index + 1).map(extent).product::<f64>()
+    };
+    let short = |index: usize| match layout.multiplier {
+        _ if is_batch(index) => 1.0,
+        Some(_) => half(index),
+        None => (USUAL_POINTS as f64 / inside(index)).min(half(index)).max(1.0),
+    };
     let excess = |index: usize| (geometry.stretch(index) as f64 / short(index)).max(1.0);
+    let merged = layout.loops().filter(is_dynamic).filter(|&index| layout.extents[index] > NOMINAL_EXTENT);
+    let one_tile = merged.map(|index| geometry.stretch(index) as f64 / half(index)).sum::<f64>();
     1.0 + SHORT_RUN_WEIGHT * (layout.loops().filter(is_dynamic).map(excess).product::<f64>() - 1.0)
+        + SHORTEST_RUN_WEIGHT * one_tile
 }
 
 impl<'a> Cost<'a> {

@@ -3,16 +3,16 @@
 use aie_arch::{Chip, Limits};
 use aie_array::StaticLaunch;
 use aie_image::payload::pattern::WORD_BYTES;
-use aie_ir::Expr;
 use aie_ir::nest::Channel;
 use aie_schedule::{FifoId, Role, Schedule, Step};
 use aie_tile::geometry::{Geometry, Holding};
 use aie_tile::layout::Operand;
+use aie_tile::usual::Usual;
 use aie_tile::work::{Class, Phase};
 use aie_tile::{Options, TilePipeline};
 
 use super::rates::shim_cycles;
-use super::transfers::{Nominal, Transfers};
+use super::transfers::Transfers;
 
 /// A shim's two sending channels, and its receiving one.
 pub const CHANNELS: usize = 3;
@@ -76,15 +76,15 @@ fn timing(schedule: &Schedule, id: FifoId) -> Timing {
 }
 
 impl Traffic {
-    /// For each FIFO with the host at one end, in the order of their tensors. `extents` are the dispatch's.
-    pub fn of(schedule: &Schedule, extents: &[Expr]) -> Vec<Traffic> {
+    /// For each FIFO with the host at one end, in the order of their tensors.
+    pub fn of(schedule: &Schedule, usual: &Usual) -> Vec<Traffic> {
         let fifos = (0..schedule.fifos.len()).map(FifoId);
-        let mut all: Vec<_> = fifos.filter_map(|id| Traffic::of_fifo(schedule, id, Nominal(extents))).collect();
+        let mut all: Vec<_> = fifos.filter_map(|id| Traffic::of_fifo(schedule, id, usual)).collect();
         all.sort_by_key(|own| own.tensor);
         all
     }
 
-    fn of_fifo(schedule: &Schedule, id: FifoId, nominal: Nominal) -> Option<Traffic> {
+    fn of_fifo(schedule: &Schedule, id: FifoId, usual: &Usual) -> Option<Traffic> {
         let (fifo, chip) = (schedule.fifo(id), schedule.device.chip());
         let (role, other) = if fifo.producer.cores.is_none() {
             (Role::Producer, &fifo.consumer)
@@ -95,7 +95,7 @@ impl Traffic {
         let shims: Vec<_> = fifo.columns.chunk_by(u8::eq).collect();
         let in_tile = shims.iter().map(|slices| slices.len()).max()?;
         let turns = in_tile.div_ceil(fifo.coalescing.slices);
-        let transfers = Transfers::of(schedule, id, turns as i64, nominal)?;
+        let transfers = Transfers::of(schedule, id, turns as i64, usual)?;
         let bytes = end.pattern.words() * end.moves_in_slot() * halves as i64 * WORD_BYTES;
         let sharing = fifo.coalescing.shims_for_column();
         let moves = transfers.count / end.moves_in_slot() as f64;
@@ -103,7 +103,8 @@ impl Traffic {
         // Another FIFO's moves on the channel keep this one's apart, so only the loops within a move fold.
         let is_shared = schedule.on(fifo.port(role)).count() > 1;
         let apart = if is_shared { transfers.loops.len().saturating_sub(end.walk.len() + 1) } else { 0 };
-        let loops: Vec<_> = transfers.loops[apart..].iter().copied().filter(|own| own.span.size > 1).collect();
+        let loops: Vec<_> =
+            transfers.loops[apart..].iter().copied().filter(|own| own.span.size > 1 || own.ragged).collect();
         let tasks = transfers.tasks(&loops) * if is_shared { moves } else { 1.0 };
         let efficiency = machine.dram_efficiency(transfers.run_bytes(&loops) as u64);
         let changes = tasks > Limits::QUEUE_DEPTH as f64 && (is_shared || loops.iter().any(|own| own.drawn_back));

@@ -2,15 +2,16 @@
 
 use aie_image::payload::pattern::{Pattern, Span, coalesce};
 use aie_image::payload::task_count;
-use aie_ir::{Counter, Expr, Operator};
+use aie_ir::Counter;
 use aie_schedule::{FifoId, HostStep, Schedule, Transfer};
-use aie_tile::layout::NOMINAL_EXTENT;
+use aie_tile::usual::{USUAL_POINTS, Usual};
 
-/// A loop around a transfer. A `drawn_back` one takes a shorter last step.
+/// A loop around a transfer. A `drawn_back` one takes a shorter last step, and a `ragged` one would at most other sizes.
 #[derive(Clone, Copy)]
 pub struct Repetition {
     pub span: Span,
     pub drawn_back: bool,
+    pub ragged: bool,
 }
 
 /// A transfer, with the counter and the count of each loop around it.
@@ -27,33 +28,30 @@ pub struct Transfers {
     element_bytes: i64,
 }
 
-/// Gives a number to what depends on push constants, by taking each of a dispatch's dynamic extents to be a usual one.
-#[derive(Clone, Copy)]
-pub struct Nominal<'a>(pub &'a [Expr]);
-
-impl Nominal<'_> {
-    fn value(self, expr: &Expr, counters: &[(Counter, i64)]) -> i64 {
-        match expr {
-            Expr::Const(value) => *value,
-            Expr::Counter(counter) => counters.iter().find(|(own, _)| own == counter).map_or(0, |&(_, value)| value),
-            // `Or` joins the two push constants of one size.
-            Expr::Binary(operator, a, b) if *operator != Operator::Or && !self.0.contains(expr) => {
-                operator.apply(self.value(a, counters), self.value(b, counters)).unwrap_or(0)
+fn find<'s>(
+    steps: &'s [HostStep],
+    fifo: FifoId,
+    usual: &Usual,
+    loops: &mut Vec<(Counter, i64)>,
+    sites: &mut Vec<Site<'s>>,
+) {
+    for step in steps {
+        match step {
+            HostStep::Repeat { counter, count, body } => {
+                loops.push((*counter, usual.value(count, &[])));
+                find(body, fifo, usual, loops, sites);
+                loops.pop();
             }
-            _ => NOMINAL_EXTENT,
+            HostStep::Transfer(own) => sites.extend((own.fifo == fifo).then(|| (own, loops.clone()))),
         }
     }
+}
 
-    fn find<'s>(self, steps: &'s [HostStep], fifo: FifoId, loops: &mut Vec<(Counter, i64)>, sites: &mut Vec<Site<'s>>) {
-        for step in steps {
-            match step {
-                HostStep::Repeat { counter, count, body } => {
-                    loops.push((*counter, self.value(count, &[])));
-                    self.find(body, fifo, loops, sites);
-                    loops.pop();
-                }
-                HostStep::Transfer(own) => sites.extend((own.fifo == fifo).then(|| (own, loops.clone()))),
-            }
+fn dynamic_loops(steps: &[HostStep], found: &mut Vec<Counter>) {
+    for step in steps {
+        if let HostStep::Repeat { counter, count, body } = step {
+            found.extend(count.constant().is_none().then_some(*counter));
+            dynamic_loops(body, found);
         }
     }
 }
@@ -64,25 +62,29 @@ fn executions(loops: &[(Counter, i64)]) -> f64 {
 
 impl Transfers {
     /// `turns` is how many of each move's transfers one shim makes. `None` if the host is at neither end.
-    pub fn of(schedule: &Schedule, fifo: FifoId, turns: i64, nominal: Nominal) -> Option<Transfers> {
+    pub fn of(schedule: &Schedule, fifo: FifoId, turns: i64, usual: &Usual) -> Option<Transfers> {
         let mut sites = Vec::new();
-        nominal.find(&schedule.host, fifo, &mut Vec::new(), &mut sites);
+        find(&schedule.host, fifo, usual, &mut Vec::new(), &mut sites);
         let count: f64 = sites.iter().map(|(_, loops)| executions(loops)).sum();
         let (first, around) = sites.first()?;
-        let first_offset = nominal.value(&first.offset, &[]);
+        let first_offset = usual.value(&first.offset, &[]);
 
         // The last tiles of the last slice are the ones that are drawn back.
         let last_index = (Transfer::INDEX, schedule.fifo(fifo).transfers().count() as i64 - 1);
         let last: Vec<_> = around.iter().map(|&(counter, count)| (counter, count - 1)).chain([last_index]).collect();
+        let mut dynamic = Vec::new();
+        dynamic_loops(&schedule.host, &mut dynamic);
+        let far = |counter: Counter, times: i64| usual.value(&first.offset, &[(counter, times * USUAL_POINTS)]);
         let repetition = |&(counter, size): &(Counter, i64)| {
-            let stride = nominal.value(&first.offset, &[(counter, 1)]) - first_offset;
+            let stride = usual.value(&first.offset, &[(counter, 1)]) - first_offset;
             let back = |steps: i64| {
                 let moved = last.iter().map(|&(own, at)| (own, if own == counter { at - steps } else { at }));
-                nominal.value(&first.offset, &moved.collect::<Vec<_>>())
+                usual.value(&first.offset, &moved.collect::<Vec<_>>())
             };
             Repetition {
                 span: Span { size, stride },
                 drawn_back: size > 1 && back(0) - back(size - 1) != (size - 1) * stride,
+                ragged: dynamic.contains(&counter) && far(counter, 1) == far(counter, 2) && first.offset.uses(counter),
             }
         };
         let mut loops: Vec<_> = around.iter().map(repetition).collect();
@@ -90,14 +92,15 @@ impl Transfers {
         loops.extend(sites.get(1).map(|(second, _)| Repetition {
             span: Span {
                 size: (count / executions(around)) as i64,
-                stride: nominal.value(&second.offset, &[]) - first_offset,
+                stride: usual.value(&second.offset, &[]) - first_offset,
             },
             drawn_back: false,
+            ragged: false,
         }));
         loops.push(repetition(&(Transfer::INDEX, turns)));
 
         let span =
-            |dim: &aie_ir::Dim| Span { size: nominal.value(&dim.size, &[]), stride: nominal.value(&dim.stride, &[]) };
+            |dim: &aie_ir::Dim| Span { size: usual.value(&dim.size, &[]), stride: usual.value(&dim.stride, &[]) };
         let (spans, element_bytes) =
             (first.dims.iter().map(span).collect(), schedule.tensors[first.tensor].element_bits / 8);
         Some(Transfers { tensor: first.tensor, count, loops, spans, element_bytes })
@@ -114,10 +117,11 @@ impl Transfers {
             stride: own.span.stride - 4 * i64::from(own.drawn_back && own.span.stride > 4),
             ..own.span
         };
-        let Some(uneven) = loops.iter().rposition(|own| own.drawn_back && own.span.size > 2) else {
+        let Some(uneven) = loops.iter().rposition(|own| own.ragged || (own.drawn_back && own.span.size > 2)) else {
             return count(&mut loops.iter().map(span));
         };
-        let (even, inner) = (Span { size: loops[uneven].span.size - 1, ..loops[uneven].span }, &loops[uneven + 1..]);
+        let (even, inner) =
+            (Span { size: (loops[uneven].span.size - 1).max(1), ..loops[uneven].span }, &loops[uneven + 1..]);
         let each = count(&mut [even].into_iter().chain(inner.iter().map(span))) + count(&mut inner.iter().map(span));
         each * loops[..uneven].iter().map(|own| own.span.size as f64).product::<f64>()
     }

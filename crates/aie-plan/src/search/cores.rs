@@ -20,6 +20,8 @@ const MAX_BOX_HEIGHT: i64 = 14;
 /// A reduction is padded rather than taken in steps shorter than this.
 const MIN_EXACT_STEP: i64 = 32;
 const MAX_OPEN_ENDED_REFILL: i64 = 128;
+/// A dynamic loop that has taken in others may have longer refills, if it has this many.
+const LEAST_LONG_REFILLS: i64 = 16;
 /// The deepest steps that fit are the only ones worth pricing.
 const DEPTHS_TRIED: usize = 3;
 /// About this many tile shapes are priced for each way of sharing the loops.
@@ -92,7 +94,11 @@ fn parallel_sizes(layout: &Layout, plan: &Plan, index: usize, limit: i64, at_mos
 
 /// A dynamic extent is padded to whole refills, which are therefore short.
 pub fn longest_refill(layout: &Layout, index: usize) -> i64 {
-    if layout.open_ended[index] { MAX_OPEN_ENDED_REFILL } else { i64::MAX }
+    if layout.open_ended[index] {
+        MAX_OPEN_ENDED_REFILL.max(layout.extents[index] / LEAST_LONG_REFILLS)
+    } else {
+        i64::MAX
+    }
 }
 
 /// Step sizes for a reduced loop, largest first.

@@ -157,7 +157,7 @@ impl<'a> Search<'a> {
             }
             Err(Shortage { error, .. }) => return Err(error),
         };
-        let traffic = Traffic::of(&schedule, &analysis.graph.extents);
+        let traffic = Traffic::of(&schedule, &analysis.usual);
         let masked = analysis.layout(&plan.vector_loops, geometry.padded_reductions())?;
         let geometry = Geometry { layout: &masked, plan };
         let has_masks = masked.operands.len() > layout.operands.len();

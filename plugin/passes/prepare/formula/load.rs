@@ -150,7 +150,7 @@ pub(super) fn maps(op: Op) -> Option<Vec<Vec<Expr>>> {
     op.indexing_maps()?.into_iter().map(exprs).collect()
 }
 
-fn is_arithmetic(op: Op) -> bool {
+pub fn is_arithmetic(op: Op) -> bool {
     ["arith.", "math.", "affine."].iter().any(|dialect| op.name().starts_with(dialect))
 }
 

@@ -18,7 +18,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use aie_ir::body::{Body, IntPredicate, Node, NodeId, Op as Apply, Plain, Source};
 use aie_ir::{Element, Scalar};
-pub use evaluate::{from_float, to_float};
+pub use evaluate::{Evaluator, from_float, to_float};
+pub use load::is_arithmetic;
 pub use produce::is_map;
 use site::{Site, Size};
 
@@ -207,6 +208,9 @@ impl<'c> Formula<'c> {
             false => self.typed(target, Apply::Plain(op), &[id]),
         };
         let own = self.element(id);
+        if own == target {
+            return id;
+        }
         let resize = if own.bits() < target.bits() { Plain::ExtUI } else { Plain::TruncI };
         convert(Plain::Bitcast, convert(resize, convert(Plain::Bitcast, id, integer(own)), integer(target)), target)
     }
@@ -218,6 +222,12 @@ impl<'c> Formula<'c> {
             Source::Argument(at) => self.reads.borrow()[at].indices.clone(),
             Source::Constant(_) | Source::Index(_) => Vec::new(),
         }
+    }
+
+    /// The two operands of a term, if it applies `op`.
+    pub fn operands_of(&self, op: Plain, id: NodeId) -> Option<[NodeId; 2]> {
+        let Source::Apply(applied, operands) = self.node(id).source else { return None };
+        operands.try_into().ok().filter(|_| applied == Apply::Plain(op))
     }
 
     /// The terms that `roots` need, operands first, without looking behind those for which `stop` holds.

@@ -162,6 +162,7 @@ impl<'c> Site<'c> {
         match (op, a, b) {
             ("addi", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a + b)),
             ("minui", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a.min(b))),
+            ("maxui", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a.max(b))),
             ("ceildivui", Size::Fixed(a), Size::Fixed(b @ 1..)) => Ok(Size::Fixed((a + b - 1) / b)),
             ("muli", Size::Fixed(a), Size::Fixed(b)) => Ok(Size::Fixed(a * b)),
             _ => self
@@ -180,7 +181,11 @@ impl<'c> Site<'c> {
     }
 
     pub fn filled(self, sizes: &[Size<'c>], value: Scalar) -> Result<Value<'c>> {
-        self.filled_with(sizes, self.op(value.element, |_| format!("arith.constant {}", scalar::literal(value)))?)
+        self.filled_with(sizes, self.constant(value)?)
+    }
+
+    pub fn constant(self, value: Scalar) -> Result<Value<'c>> {
+        self.op(value.element, |_| format!("arith.constant {}", scalar::literal(value)))
     }
 
     pub fn filled_with(self, sizes: &[Size<'c>], value: Value<'c>) -> Result<Value<'c>> {

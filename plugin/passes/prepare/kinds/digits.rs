@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use aie_ir::body::{NodeId, Op as Apply, Plain, Source};
+use aie_ir::Element;
+use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain, Source};
 
 use super::given::leads_to_position;
-use crate::ir::scalar::{self, signed};
 use crate::mlir::Value;
 use crate::passes::prepare::formula::Formula;
 use crate::passes::prepare::formula::site::Size;
@@ -29,11 +29,7 @@ pub fn unflattened(
 
     let (all, mut digits, mut loops) = (f.cone(&terms, |_| false), Vec::new(), Vec::new());
     let of = |op: Plain, dividend: NodeId| {
-        let is_it = |own: &&NodeId| match f.node(**own).source {
-            Source::Apply(applied, operands) => applied == Apply::Plain(op) && operands[0] == dividend,
-            _ => false,
-        };
-        all.iter().find(is_it).map(|&own| (own, f.operands(own)[1]))
+        all.iter().find_map(|&own| f.operands_of(op, own).filter(|both| both[0] == dividend).map(|both| (own, both[1])))
     };
     let mut rest = Some(f.index(flat));
     while let Some(number) = rest {
@@ -45,21 +41,56 @@ pub fn unflattened(
         rest = of(Plain::DivSI, number).filter(|own| own.1 == base).map(|own| own.0);
     }
     let mut terms = Vec::from_iter(terms.into_iter().map(|term| f.substitute(term, &digits)));
-    let is_whole = factors(f.extents(&loops)) == factors(vec![Size::Computed(count)]);
+    let is_whole = factors(f, f.extents(&loops)) == factors(f, vec![Size::Computed(count)]);
     (is_whole && !f.loops_of(&terms).contains(&flat)).then_some(())?;
-    terms.pop().map(|value| (loops, terms, value))
+    terms.pop().map(|value| (loops, terms.into_iter().map(|place| plain_place(f, place)).collect(), value))
+}
+
+/// A place without its lookups in constants that only count, and without counting from the end where it cannot.
+pub fn plain_place(f: &Formula<'_>, place: NodeId) -> NodeId {
+    let counted = |id: NodeId| {
+        let read = f.as_read(id).filter(|read| read.indices.len() == 1 && f.element(id) == Element::I64)?;
+        let all = f.loops_over(read.source);
+        let linear = f.linear(f.read(read.source, &f.indices(&all)))?;
+        Some(f.apply_by(
+            Plain::AddI,
+            f.apply_by(Plain::MulI, read.indices[0], *linear.steps.get(&all[0])?),
+            linear.constant,
+        ))
+    };
+    let place = f.rewrite(place, |_, id| counted(id).unwrap_or(id));
+    let is_natural = |id: NodeId| match (f.node(id).source, f.as_read(id)) {
+        // A slice's offsets and sizes are never negative.
+        (_, Some(read)) => {
+            read.indices.is_empty()
+                && read.source.r#type().is_index()
+                && read.source.users().iter().any(|user| user.name() == "tensor.extract_slice")
+        }
+        (Source::Apply(op, _), _) => {
+            matches!(op, Apply::Plain(Plain::AddI | Plain::MulI)) && f.element(id).bits() == 64
+        }
+        (source, _) => matches!(source, Source::Index(_)) || f.known(id).is_some_and(|value| value >= 0),
+    };
+    f.rewrite(place, |_, id| match f.node(id).source {
+        Source::Apply(Apply::CompareInt(IntPredicate::Slt), both)
+            if f.known(both[1]) == Some(0) && f.cone(&both[..1], |_| false).into_iter().all(is_natural) =>
+        {
+            f.integer(Element::I1, 0)
+        }
+        _ => id,
+    })
 }
 
 /// The static part of a product, and how often each dynamic size is in it.
-fn factors(mut sizes: Vec<Size>) -> (i64, HashMap<Value, usize>) {
+fn factors<'c>(f: &Formula<'c>, mut sizes: Vec<Size<'c>>) -> (i64, HashMap<Value<'c>, usize>) {
     let (mut fixed, mut dynamic) = (1i64, HashMap::new());
     while let Some(size) = sizes.pop() {
         match size {
             Size::Computed(own) if own.owner().name() == "arith.muli" => {
                 sizes.extend(own.owner().operands().into_iter().map(Size::Computed))
             }
-            Size::Computed(own) => match scalar::constant(own) {
-                Some(constant) => fixed = fixed.saturating_mul(signed(constant)),
+            Size::Computed(own) => match f.scalar(own).and_then(|term| f.known(term)) {
+                Some(constant) => fixed = fixed.saturating_mul(constant),
                 None => *dynamic.entry(own).or_default() += 1,
             },
             _ => fixed = fixed.saturating_mul(size.fixed().unwrap_or(0)),

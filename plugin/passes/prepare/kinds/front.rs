@@ -6,11 +6,12 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::mlir::{Op, Value};
+use crate::passes::prepare::formula::is_arithmetic;
 use crate::passes::prepare::formula::site::Site;
 
 const CHECKS: [&str; 2] = ["cf.assert", "util.status.check_ok"];
 const READS: [&str; 3] = ["hal.tensor.import", "tensor.dim", "flow.tensor.load"];
-const SCALAR_WORK: [&str; 5] = ["arith.", "math.", "affine.", "hal.buffer_view.", "util.optimization_barrier"];
+const SCALAR_WORK: [&str; 2] = ["hal.buffer_view.", "util.optimization_barrier"];
 
 pub fn has_checks(function: Op) -> bool {
     function.children().iter().any(|op| CHECKS.contains(&op.name()))
@@ -23,7 +24,7 @@ pub fn gather_checks(function: Op) {
         let is_scalar = op.results().iter().all(|result| result.r#type().shape().is_none());
         let is_host_work = CHECKS.contains(&op.name())
             || READS.contains(&op.name())
-            || (is_scalar && SCALAR_WORK.iter().any(|stem| op.name().starts_with(stem)));
+            || (is_scalar && (is_arithmetic(op) || SCALAR_WORK.iter().any(|stem| op.name().starts_with(stem))));
         if is_host_work && op.region_count() == 0 && op.operands().iter().all(|operand| in_front.contains(operand)) {
             in_front.extend(op.results());
             first_work.into_iter().for_each(|work| op.move_before(work));

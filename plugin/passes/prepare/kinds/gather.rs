@@ -115,8 +115,17 @@ fn is_static(op: Op) -> bool {
     op.operands().iter().all(|operand| !operand.r#type().shape().unwrap_or_default().contains(&DYNAMIC))
 }
 
+/// The statement of a generic with one result, and its reads that no DMA can follow.
+pub fn crooked_map<'c>(f: &Formula<'c>, op: Op<'c>) -> Option<(Statement, Vec<(NodeId, Read<'c>)>)> {
+    (op.name() == "linalg.generic" && may_need_it(op)).then_some(())?;
+    let [statement] = <[Statement; 1]>::try_from(f.statements(op)?).ok()?;
+    let mut reads = f.reads_of(&[statement.term]);
+    reads.retain(|(_, read)| !f.is_walk(read));
+    Some((statement, reads))
+}
+
 /// A quick test, which spares most generics a formula.
-pub fn may_need_it(op: Op) -> bool {
+fn may_need_it(op: Op) -> bool {
     let goes_backwards = |generic: aie_ir::Generic<Value>| {
         generic.operands().flat_map(|operand| &operand.subscripts).flat_map(|own| &own.coefficients).any(|&by| by < 0)
     };

@@ -27,12 +27,15 @@ pub fn given_position<'c>(formula: &Formula<'c>, position: NodeId) -> Result<Opt
 }
 
 /// The same offset, once the host has failed the call unless `size` elements from there lie within `extent`.
+///
+/// The size is hidden from IREE, whose VM refuses a check that it finds only late to be needless.
 pub fn checked<'c>(site: Site<'c>, offset: Size<'c>, size: Size<'c>, extent: Size<'c>) -> Result<Size<'c>> {
     let offset = site.ops("index", |names| {
         let [offset, size, extent] = [offset, size, extent].map(|size| names.index(size));
         format!(
-            "%last = arith.subi {extent}, {size} : index
-             %fits = arith.cmpi ule, {size}, {extent} : index
+            "%count = util.optimization_barrier {size} : index
+             %last = arith.subi {extent}, %count : index
+             %fits = arith.cmpi ule, %count, {extent} : index
              %starts = arith.cmpi ule, {offset}, %last : index
              %inside = arith.andi %fits, %starts : i1
              %ok = arith.constant 0 : i32

@@ -10,9 +10,11 @@ mod front;
 mod gather;
 mod given;
 mod interleave;
+mod joins;
 mod odd_rows;
 mod positions;
 mod repeats;
+mod resample;
 mod reversal;
 mod scan;
 mod scatter;
@@ -20,6 +22,7 @@ mod siblings;
 mod sources;
 mod stretch;
 mod tiles;
+mod trials;
 mod winograd;
 
 pub use fills::spell_elements;
@@ -64,7 +67,7 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 19] = [
+const REWRITES: [Rewrite; 20] = [
     tiles::rewrite,
     winograd::rewrite,
     scatter::rewrite,
@@ -83,6 +86,7 @@ const REWRITES: [Rewrite; 19] = [
     fft::rewrite,
     reversal::rewrite,
     stretch::rewrite,
+    resample::rewrite,
     gather::rewrite,
 ];
 
@@ -99,12 +103,16 @@ use or_leave;
 
 pub fn rewrite(function: Op, unit: &Unit) -> Result<()> {
     let (budget, mut changed) = (Budget { has_cpu: unit.options.cpu_fallback }, false);
-    function.children_named("cf.assert").into_iter().try_for_each(|op| positions::assert_on_host(op).map(drop))?;
+    let checks =
+        || function.children_named("cf.assert").into_iter().try_for_each(|op| positions::assert_on_host(op).map(drop));
+    checks()?;
     for rewrite in REWRITES {
         for op in loose_ops(function) {
             changed |= rewrite(op, budget)?.is_some();
         }
     }
+    // A size may have passed through a scatter.
+    checks()?;
     if changed || front::has_checks(function) {
         unit.runner.run(function, "resolve-shaped-type-result-dims, canonicalize")?;
         front::gather_checks(function);

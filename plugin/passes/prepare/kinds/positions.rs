@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::ir::text::list;
 use crate::mlir::{Op, Value};
 use crate::passes::prepare::formula::site::{Site, Size, Span};
-use crate::passes::prepare::formula::{Formula, is_plain};
+use crate::passes::prepare::formula::{Formula, is_arithmetic, is_plain};
 
 const SIZED: [&str; 5] =
     ["tensor.extract_slice", "tensor.insert_slice", "tensor.empty", "tensor.pad", "tensor.expand_shape"];
@@ -31,12 +31,29 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     }
     // The host must know a size in any case.
     for fetch in fetches(&op.operands()) {
-        let formula = Formula::before(fetch);
-        let term = formula.scalar(fetch.result()?).map(|term| formula.inlined(term, leads_to_position));
-        let given = term.map(|term| formula.on_host(term, is_given)).transpose()?.flatten();
-        fetch.result()?.replace_uses(given.map_or_else(|| loaded(fetch), Ok)?);
+        fetch.result()?.replace_uses(worked_out(fetch)?.map_or_else(|| loaded(fetch), Ok)?);
     }
     Ok(Some(()))
+}
+
+/// What a `tensor.extract` gives, as the host's own arithmetic, if sizes and the caller's tensors are all that it needs.
+fn worked_out(fetch: Op) -> Result<Option<Value>> {
+    let formula = Formula::before(fetch);
+    let term = formula.inlined(or_leave!(formula.scalar(fetch.result()?)), leads_to_position);
+    match formula.table(term, &[]).as_deref() {
+        Some(&[known]) => formula.site.constant(known).map(Some),
+        _ => formula.on_host(term, is_given),
+    }
+}
+
+/// Makes a size that has passed through tensors one of the host's again, where it can be.
+pub fn size_on_host(size: Size) -> Result<()> {
+    let Size::Computed(size) = size.traced() else { return Ok(()) };
+    for fetch in fetches(&[size]) {
+        let old = fetch.result()?;
+        worked_out(fetch)?.into_iter().for_each(|new| old.replace_uses(new));
+    }
+    Ok(())
 }
 
 /// Has the host alone work out a condition that sizes and the caller's tensors give. Exporters put sizes in tensors.
@@ -61,9 +78,7 @@ pub fn fetches<'c>(values: &[Value<'c>]) -> Vec<Op<'c>> {
     while let Some(value) = pending.pop() {
         match value.defining_op().filter(|_| value.r#type().shape().is_none() && seen.insert(value)) {
             Some(op) if op.name() == "tensor.extract" => found.push(op),
-            Some(op) if ["arith.", "math.", "affine."].iter().any(|stem| op.name().starts_with(stem)) => {
-                pending.extend(op.operands());
-            }
+            Some(op) if is_arithmetic(op) => pending.extend(op.operands()),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@
 use aie_ir::body::Plain;
 use aie_ir::{Element, Scalar};
 
-use super::gather::may_need_it;
+use super::gather::crooked_map;
 use super::sources::is_fixed;
 use super::{Budget, or_leave};
 use crate::error::Result;
@@ -27,11 +27,8 @@ struct Backwards {
 }
 
 pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
-    or_leave!((op.name() == "linalg.generic" && may_need_it(op) && !(budget.has_cpu && is_fixed(op))).then_some(()));
     let f = &Formula::before(op);
-    let [statement] = or_leave!(f.statements(op).and_then(|all| <[Statement; 1]>::try_from(all).ok()));
-    let mut reads = f.reads_of(&[statement.term]);
-    reads.retain(|(_, read)| !f.is_walk(read));
+    let (statement, reads) = or_leave!(crooked_map(f, op).filter(|_| !(budget.has_cpu && is_fixed(op))));
     let turns = or_leave!(reads.iter().map(|(_, read)| backward_dims(f, read)).collect::<Option<Vec<_>>>());
     or_leave!(f.search_length(statement.term).filter(|&length| length > SHORT_ROW));
 

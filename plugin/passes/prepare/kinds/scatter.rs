@@ -10,7 +10,8 @@ use aie_tile::graph::identity;
 
 use super::digits::unflattened;
 use super::given::{checked, given_position, leads_to_position};
-use super::{Budget, NOMINAL_POINTS, or_leave};
+use super::positions::size_on_host;
+use super::{Budget, NOMINAL_POINTS, joins, or_leave};
 use crate::error::Result;
 use crate::mlir::{Attr, Op, Value};
 use crate::passes::prepare::formula::site::{Size, Span};
@@ -30,6 +31,9 @@ pub struct Scatter<'c> {
 }
 
 pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
+    if op.name() == "iree_linalg_ext.scatter" {
+        Size::all_of(op.operand(0)?).into_iter().try_for_each(size_on_host)?;
+    }
     let formula = Formula::before(op);
     let mut scatter = or_leave!(match op.name() {
         "iree_linalg_ext.scatter" => of_scatter(&formula, op),
@@ -37,6 +41,8 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
         "tensor.insert" => of_insert(&formula, op),
         _ => None,
     });
+
+    let joined = joins::part(&formula, &mut scatter)?;
 
     // Exporters transpose the scattered dimension to the front, and back afterwards.
     let transpose = scatter.whole.defining_op().filter(|op| op.name() == "linalg.transpose");
@@ -57,6 +63,7 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
             )
         })?;
     }
+    let result = joined.map_or(Ok(result), |groups| formula.site.collapse(result, &groups))?;
     formula.site.replace(&[Some(result)]).map(Some)
 }
 
@@ -126,17 +133,35 @@ pub fn places<'c>(
     Some(places)
 }
 
-/// Writes only the start of each dimension that a dynamic loop counts through, such as a batch.
+/// The loop and the step of a place that moves evenly from wherever it starts.
+fn pace(formula: &Formula<'_>, place: NodeId) -> Option<(usize, i64)> {
+    let Some(parts) = formula.operands_of(Plain::AddI, place) else {
+        let steps = formula.linear(place)?.steps;
+        return steps.first_key_value().filter(|own| steps.len() == 1 && *own.1 > 0).map(|(&at, &step)| (at, step));
+    };
+    let moving = Vec::from_iter(parts.into_iter().filter(|&part| !formula.loops_of(&[part]).is_empty()));
+    if let [part] = moving[..] { pace(formula, part) } else { None }
+}
+
+/// Writes only that range of each dimension that a dynamic loop steps through, such as a batch or a prompt.
 fn write_leading<'c>(formula: &Formula<'c>, mut scatter: Scatter<'c>, budget: Budget) -> Result<Option<Value<'c>>> {
     let (whole, mut spans) = (scatter.whole, Span::all_of(scatter.whole));
     let is_always = formula.known(scatter.mask).is_some_and(|mask| mask != 0);
-    for (span, &place) in spans.iter_mut().zip(&scatter.places).filter(|_| is_always) {
-        let own = formula.linear(place).and_then(|linear| linear.as_loop());
-        if let Some(at) = own.filter(|&at| formula.extent(at).fixed().is_none() && !scatter.whole_loops.contains(&at)) {
-            checked(formula.site, Size::Fixed(0), formula.extent(at), span.size)?;
-            span.size = formula.extent(at);
-            scatter.whole_loops.push(at);
-        }
+    for (span, place) in spans.iter_mut().zip(&mut scatter.places).filter(|_| is_always) {
+        let is_new =
+            |&(at, _): &(usize, i64)| formula.extent(at).fixed().is_none() && !scatter.whole_loops.contains(&at);
+        let Some((at, step)) = pace(formula, *place).filter(is_new) else { continue };
+        let first = formula.substitute(*place, &[(formula.index(at), formula.integer(Element::I64, 0))]);
+        let first =
+            formula.known(first).map_or_else(|| given_position(formula, first), |own| Ok(Some(Size::Fixed(own))))?;
+        let (site, Some(first)) = (formula.site, first) else { continue };
+        let (size, step) = (formula.extent(at), Size::Fixed(step));
+        let reach = site.size("subi", site.size("maxui", site.product([size, step])?, step)?, step)?;
+        let offset =
+            checked(site, first, site.size("addi", reach, site.size("minui", size, Size::Fixed(1))?)?, span.size)?;
+        *span = Span { offset: if first.fixed().is_some() { first } else { offset }, size, step };
+        *place = formula.index(at);
+        scatter.whole_loops.push(at);
     }
     scatter.whole = formula.site.slice(whole, &spans)?;
     let (is_all, part) = (scatter.whole == whole, or_leave!(write(formula, scatter, budget)?));

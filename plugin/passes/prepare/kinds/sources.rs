@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::mlir::{Op, Value};
-use crate::passes::prepare::formula::is_map;
+use crate::passes::prepare::formula::{is_arithmetic, is_map};
 use crate::passes::prepare::precision;
 
 /// How many ops may lie between a tensor and its sources.
@@ -41,7 +41,7 @@ fn is_made_of(op: Op, sources: &[&str]) -> bool {
         if sources.contains(&name) || (is_stored && step.results().into_iter().all(precision::is_constant)) {
             continue;
         }
-        let is_scalar = ["arith.", "affine.", "math.", "tensor.extract"].iter().any(|stem| name.starts_with(stem));
+        let is_scalar = is_arithmetic(step) || name.starts_with("tensor.extract");
         if seen.len() > MAX_OPS || !(is_scalar || is_map(step) || MOVES.contains(&name) || name == "tensor.empty") {
             return false;
         }

@@ -2,31 +2,19 @@
 //!
 //! A search would pass over all of that dimension for each element. A broadcast gives the same.
 
-use aie_ir::body::{NodeId, Op as Apply, Plain, Source};
-use aie_ir::{Element, Scalar};
+use aie_ir::body::NodeId;
 
+use super::gather::crooked_map;
+use super::trials::{MAX_CONSTANT, Trials};
 use super::{Budget, or_leave};
 use crate::error::Result;
-use crate::ir::scalar::signed;
 use crate::mlir::Op;
 use crate::passes::prepare::formula::site::Size;
-use crate::passes::prepare::formula::{Formula, Read, Role, Statement, to_float};
-use crate::passes::prepare::scalars::has_extract;
-
-const MAX_FACTOR: i64 = 1024;
-/// An index is tried with each size up to this, and with the long ones.
-const SHORT_SIZE: u64 = 64;
-const LONG_SIZES: [u64; 3] = [1000, 4099, 1 << 16];
-/// It is tried for this many elements at each end, unless there are more than an `f32` counts.
-const ENDS: i64 = 2 * MAX_FACTOR;
-const EXACT_IN_FLOATS: i64 = 1 << 24;
+use crate::passes::prepare::formula::{Formula, Read, Role, Statement};
 
 pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
-    or_leave!((op.name() == "linalg.generic" && has_extract(op)).then_some(()));
     let f = &Formula::before(op);
-    let [statement] = or_leave!(f.statements(op).and_then(|all| <[Statement; 1]>::try_from(all).ok()));
-    let mut reads = f.reads_of(&[statement.term]);
-    reads.retain(|(_, read)| !f.is_walk(read));
+    let (statement, mut reads) = or_leave!(crooked_map(f, op));
     let (id, read) = or_leave!(reads.pop().filter(|_| reads.is_empty()));
     let stretches = Vec::from_iter(read.indices.iter().map(|&index| stretch(f, index)));
     let straight = |(own, &index): (&Option<(usize, i64)>, &NodeId)| own.map_or(index, |(along, _)| f.index(along));
@@ -51,50 +39,17 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
 }
 
 /// The dynamic loop and the factor, if the index is the first divided by the second.
-///
-/// Exporters spell that in floats, each in its own way. So the index is tried out, if it has no choice in it that could
-/// single out a size or an element.
-fn stretch<'c>(f: &Formula<'c>, index: NodeId) -> Option<(usize, i64)> {
-    let &[along] = &f.loops_of(&[index])[..] else { return None };
-    let Size::Computed(extent) = f.extent(along).traced() else { return None };
-    let spelled = |(id, read): (NodeId, Read<'c>)| Some((id, f.spelled(read.source)?));
-    let index = f.substitute(index, &f.reads_of(&[index]).into_iter().map(spelled).collect::<Option<Vec<_>>>()?);
-    let extent = f.spelled(extent)?;
-    let [(size, _)] = f.reads_of(&[index, extent])[..] else { return None };
-    let is_smooth = f.cone(&[index, extent], |_| false).into_iter().all(|id| has_no_choice(f, id));
-    (is_smooth && f.element(size) == Element::I64).then_some(())?;
-
-    let (mut index, mut extent) = (f.evaluator(index, &[size, f.index(along)])?, f.evaluator(extent, &[size])?);
-    let mut place = |size: u64, at: i64| index.at(&[size, at as u64]).map(signed);
-    let factor = (1..=MAX_FACTOR).find(|&at| place(LONG_SIZES[0], at) != Some(0)).filter(|&factor| factor > 1)?;
-    let repeats = |size: u64| {
-        extent.at(&[size]).map(signed).is_some_and(|extent| {
-            let mut ends = (0..extent.min(ENDS)).chain(ENDS.max(extent - ENDS)..extent);
-            extent > EXACT_IN_FLOATS || (extent % factor == 0 && ends.all(|at| place(size, at) == Some(at / factor)))
-        })
-    };
-    (1..=SHORT_SIZE).chain(LONG_SIZES).all(repeats).then_some((along, factor))
-}
-
-fn has_no_choice(f: &Formula<'_>, id: NodeId) -> bool {
-    use Plain::{AddF, AddI, CeilDivSI, DivF, DivSI, DivUI, FloorDivSI, MulF, MulI, SubF, SubI};
-    use Plain::{Ceil, ExtSI, FPToSI, Floor, MaxSI, MaximumF, MinSI, MinimumF, SIToFP, TruncI};
-    // A large constant could be a bound that no trial reaches.
-    let is_small = |own: Scalar| {
-        let value = if own.element.is_float() { to_float(own) } else { signed(own) as f64 };
-        value.abs() <= MAX_FACTOR as f64
-    };
-    if f.evaluator(id, &[]).is_some_and(|mut constant| !constant.at(&[]).is_some_and(is_small)) {
-        return false;
-    }
-    let Source::Apply(op, _) = f.node(id).source else { return true };
-    let computes = [AddF, AddI, CeilDivSI, DivF, DivSI, DivUI, FloorDivSI, MulF, MulI, SubF, SubI];
-    let rounds = [Ceil, ExtSI, FPToSI, Floor, MaxSI, MaximumF, MinSI, MinimumF, SIToFP, TruncI];
-    computes.into_iter().chain(rounds).any(|own| op == Apply::Plain(own)) && f.element(id).bits() >= 32
+fn stretch(f: &Formula<'_>, index: NodeId) -> Option<(usize, i64)> {
+    let trials = Trials::new(f, index).filter(|own| f.extent(own.along).fixed().is_none())?;
+    let (mut places, &(long, _)) = (trials.evaluator(f, trials.index)?, trials.extents.last()?);
+    let factor = (1..=MAX_CONSTANT).find(|&at| places.at((long, at)) != Some(0)).filter(|&factor| factor > 1)?;
+    let is_even = trials.extents.iter().all(|(_, extent)| extent % factor == 0);
+    let repeats = is_even && trials.points().all(|point| places.at(point) == Some(point.1 / factor));
+    repeats.then_some((trials.along, factor))
 }
 
 /// Fails the call where floats have rounded the extent, which takes over 2^24 elements.
-fn quotient<'c>(f: &Formula<'c>, extent: Size<'c>, factor: i64) -> Result<Size<'c>> {
+pub fn quotient<'c>(f: &Formula<'c>, extent: Size<'c>, factor: i64) -> Result<Size<'c>> {
     let quotient = f.site.ops("index", |names| {
         let [extent, factor] = [extent, Size::Fixed(factor)].map(|size| names.index(size));
         format!(
