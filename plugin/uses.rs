@@ -17,7 +17,7 @@ pub struct Use {
     /// Whether a function that dispatches it dispatches another too, which then takes over the array.
     pub takes_turns: bool,
     /// The push constants at the first of those ops, if the sizes that the host is given are all nominal.
-    pub usual_constants: Option<Vec<u32>>,
+    pub usual_constants: Vec<u32>,
 }
 
 /// By entry point.
@@ -42,6 +42,7 @@ impl Uses {
     }
 }
 
+/// Zero, which the planner takes for no hint, where the arithmetic cannot be followed.
 fn usual_word(value: Value) -> u32 {
     let computed = || {
         let f = Formula::before(value.owner());
@@ -72,7 +73,7 @@ fn walk<'c>(executable: Op<'c>) -> HashMap<(usize, String), Entries> {
         for (op, (executable, entry_point)) in targets {
             let own = by_name.entry(executable).or_default().entry(entry_point.to_owned()).or_default();
             if own.calls == 0 {
-                own.usual_constants = op.segment(1).ok().map(|all| all.into_iter().map(usual_word).collect());
+                own.usual_constants = op.segment(1).unwrap_or_default().into_iter().map(usual_word).collect();
             }
             own.calls += 1;
             own.takes_turns |= has_several;

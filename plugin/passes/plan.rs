@@ -80,7 +80,7 @@ fn decide<'c>(function: Op<'c>, used: Use, unit: &Unit) -> Result<Decision<'c>> 
     Ok(match ir::read_dispatch(function) {
         Ok(dispatch) => {
             let summary = aie_plan::summarize(&dispatch);
-            let usual = |size: &Expr| size.evaluate(used.usual_constants.as_ref()?, &[]);
+            let usual = |size: &Expr| size.evaluate(&used.usual_constants, &[]);
             let usual_sizes = aie_plan::dynamic_sizes(&dispatch).map(usual).collect::<Option<_>>().unwrap_or_default();
             let options = aie_plan::Options { switches: used.takes_turns, usual_sizes, ..unit.options.plan.clone() };
             let plan = aie_plan::plan(&dispatch, &options).and_then(|plan| match unit.options.only_profitable {

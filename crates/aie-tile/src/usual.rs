@@ -9,6 +9,8 @@ use crate::graph::Graph;
 pub const NOMINAL_EXTENT: i64 = 256;
 /// About what a sentence gives a layer of a small model. A loop that has taken in others is planned for no more.
 pub const USUAL_POINTS: i64 = 1 << 17;
+/// A plan for less work would leave most cores idle when the sizes grow.
+const LEAST_POINTS: i64 = 1 << 15;
 const LEAST_EXTENT: i64 = 4;
 
 /// Sizes with their values. Any other is nominal.
@@ -22,18 +24,20 @@ pub fn dynamic_sizes(dispatch: &Dispatch) -> impl Iterator<Item = &Expr> {
 
 impl Usual {
     pub(crate) fn of(dispatch: &Dispatch, graph: &Graph, values: &[i64]) -> Usual {
-        let sizes = Usual(dynamic_sizes(dispatch).cloned().zip(values.iter().copied()).collect());
+        // A difference of two sizes is zero only because both are nominal.
+        let sizes =
+            Usual(dynamic_sizes(dispatch).cloned().zip(values.iter().copied()).filter(|own| own.1 > 0).collect());
         let modest = |extent: &Expr| extent.constant().unwrap_or(sizes.value(extent, &[]).min(NOMINAL_EXTENT)).max(1);
         let points = graph.extents.iter().map(modest).fold(1, i64::saturating_mul);
-        let planned = |(index, extent): (usize, &Expr)| {
+        let planned = |extent: &Expr| {
+            let others = points / modest(extent);
             // A dynamic reduction must be planned with several refills.
-            let is_reduced =
-                (index..graph.extents.len()).any(|at| graph.extents[at] == *extent && !graph.is_parallel(at));
-            let least = if is_reduced { NOMINAL_EXTENT } else { LEAST_EXTENT };
-            let most = (USUAL_POINTS / (points / modest(extent))).max(NOMINAL_EXTENT);
-            (extent.clone(), sizes.value(extent, &[]).clamp(least, most))
+            let is_reduced = (0..graph.extents.len()).any(|at| graph.extents[at] == *extent && !graph.is_parallel(at));
+            let least =
+                if is_reduced { NOMINAL_EXTENT } else { (LEAST_POINTS / others).clamp(LEAST_EXTENT, NOMINAL_EXTENT) };
+            (extent.clone(), sizes.value(extent, &[]).clamp(least, (USUAL_POINTS / others).max(NOMINAL_EXTENT)))
         };
-        let dynamic = graph.extents.iter().enumerate().filter(|(_, extent)| extent.constant().is_none());
+        let dynamic = graph.extents.iter().filter(|extent| extent.constant().is_none());
         Usual(dynamic.map(planned).chain(sizes.0.iter().cloned()).collect())
     }
 

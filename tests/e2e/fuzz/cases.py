@@ -159,19 +159,15 @@ class Writer:
                 free,
                 budget,
                 [name for name in free if name in "hwcf"],
-                "b",
+                "bhw",
                 "f" in form and products_budget(types) == FAST_PRODUCTS,
             )
             | taps
         )
-        for name in {"h", "w"} & set(names):
-            extents[name] = Extent(extents[name].size if not extents[name].dynamic else 5)
         stride, dilation = choices.pick("stride", {1: 6, 2: 3, 3: 0.5}), choices.pick("dilation", {1: 6, 2: 1})
         windows = {x: {extents[x]: stride, taps[tap]: dilation} for x, tap in ("hy", "wx") if x in names}
         subscripts = [windows.get(name, extents[name]) for name in parts[0]]
-        shape = [
-            Extent(1 + sum((x.size - 1) * by for x, by in s.items())) if isinstance(s, dict) else s for s in subscripts
-        ]
+        shape = [self.function.reach(s) if isinstance(s, dict) else s for s in subscripts]
         low = [int(name in windows and x.size > 2) for name, x in zip(parts[0], shape, strict=True)]
         if choices.chance("padded", 0.2) and not any(x.dynamic for x in shape):
             inner = [Extent(x.size - 2 * before) for x, before in zip(shape, low, strict=True)]

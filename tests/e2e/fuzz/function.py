@@ -108,6 +108,11 @@ class Function:
             self.argument([extent], "i8")
         return self.sizes[extent] if extent.dynamic else extent.size
 
+    def reach(self, steps):
+        """The extent that windows cover, given the step of each of their loops."""
+        size = 1 + sum((x.size - 1) * by for x, by in steps.items())
+        return Extent(size, any(x.dynamic for x in steps))
+
     def empty(self, extents, element):
         sizes = listed([self.size(x) for x in extents if x.dynamic])
         name = self.emit(f"tensor.empty({sizes}) : {tensor_type(extents, element)}")

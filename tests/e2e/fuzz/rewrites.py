@@ -451,7 +451,9 @@ class Rewrites:
         """A dimension that is dynamic or long is resized by a ratio, to the nearest neighbours or from two."""
         function, (up, down) = self.function, choices.pick("ratio", [(3, 2), (1, 2), (2, 3), (2, 1), (5, 4), (1, 3)])
         dynamic = choices.chance("dynamic", 0.7)
-        old = Extent(self.extents[self.axis].size + (down if dynamic else 1100), dynamic)
+        old = (
+            Extent(self.extents[self.axis].size + down, True) if dynamic else Extent(choices.number("length", 65, 1500))
+        )
         x, new = self.input(choices, self.along(old)), Extent(old.size * up // down, dynamic)
         last = old.size - 1
         if dynamic:

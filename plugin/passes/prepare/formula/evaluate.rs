@@ -196,6 +196,7 @@ fn integer(op: Plain, a: Scalar, b: Scalar) -> Option<i64> {
         Plain::RemUI => a.bits.checked_rem(b.bits)? as i64,
         Plain::FloorDivSI => aie_ir::Operator::FloorDiv.apply(x, y)?,
         Plain::CeilDivSI => aie_ir::Operator::CeilDiv.apply(x, y)?,
+        Plain::CeilDivUI => (b.bits > 0).then(|| a.bits.div_ceil(b.bits))? as i64,
         Plain::And => x & y,
         Plain::Or => x | y,
         Plain::Xor => x ^ y,

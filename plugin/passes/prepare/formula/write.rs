@@ -32,6 +32,13 @@ impl<'c> Formula<'c> {
         self.write(&Statement { place: self.running(source, loops), term, over: Vec::new() })
     }
 
+    /// The tensor with elements of at least 32 bits, so that it may be padded by any number: a DMA starts only on a word.
+    pub fn in_words(&self, tensor: Value<'c>) -> Result<Value<'c>> {
+        let all = self.loops_over(tensor);
+        let element = self.read(tensor, &self.indices(&all));
+        self.map(&all, if self.element(element).bits() < 32 { self.bits_as(element, Element::I32) } else { element })
+    }
+
     /// The same term, read from a tensor of its own.
     pub fn keep(&self, term: NodeId) -> Result<NodeId> {
         let loops = self.loops_of(&[term]);

@@ -71,9 +71,14 @@ fn before_join<'c>(tensor: Value<'c>) -> Option<(Value<'c>, Vec<Vec<Size<'c>>>)>
     (!groups.is_empty()).then_some((source, groups))
 }
 
-/// The parts of `low + high * base`.
+/// The parts of `low + high * base`, if `low` may count from the end as the importer's indices do.
+///
+/// Any other `low` might rightly reach into the next row.
 fn last_digit(f: &Formula<'_>, number: NodeId) -> Option<(NodeId, NodeId, NodeId)> {
     let [low, rest] = f.operands_of(Plain::AddI, number)?;
     let [high, base] = f.operands_of(Plain::MulI, rest).unwrap_or([rest, f.integer(Element::I64, 1)]);
-    f.loops_of(&[base]).is_empty().then_some((high, base, low))
+    let &[is_negative, wrapped, plain] = &f.operands(low)[..] else { return None };
+    let wraps = f.operands(is_negative).first() == Some(&plain)
+        && f.operands_of(Plain::AddI, wrapped).is_some_and(|own| own[0] == plain);
+    (wraps && f.loops_of(&[base]).is_empty()).then_some((high, base, low))
 }

@@ -90,7 +90,8 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
         indices.iter_mut().for_each(|index| *index = f.apply_by(Plain::AddI, *index, before));
         passes.push((along, pace, periods));
     }
-    let padded = padded(f, source, &spans, &lengths)?;
+    let words = f.in_words(source)?;
+    let padded = f.site.insert(words, f.site.filled(&lengths, Scalar::zero(f.element(f.read(words, &[]))))?, &spans)?;
     let in_padded = |(id, read): &(NodeId, Read<'c>)| {
         let shifted =
             |(&index, span): (&NodeId, &Span)| f.apply_by(Plain::AddI, index, span.offset.fixed().unwrap_or(0));
@@ -109,14 +110,6 @@ pub fn rewrite<'c>(op: Op<'c>, budget: Budget) -> Result<Option<()>> {
         term = Pass { f, along, pace, periods, indices, rows: rows.collect() }.apply(term)?;
     }
     f.site.replace(&[Some(f.write(&Statement { term, ..statement })?)]).map(Some)
-}
-
-/// The tensor among zeros, so that every window lies within it. Its elements are words, as a DMA starts only on one.
-fn padded<'c>(f: &Formula<'c>, tensor: Value<'c>, spans: &[Span<'c>], sizes: &[Size<'c>]) -> Result<Value<'c>> {
-    let all = f.loops_over(tensor);
-    let element = f.read(tensor, &f.indices(&all));
-    let word = if f.element(element).bits() < 32 { Element::I32 } else { f.element(element) };
-    f.site.insert(f.map(&all, f.bits_as(element, word))?, f.site.filled(sizes, Scalar::zero(word))?, spans)
 }
 
 /// The pace with the shortest window that holds all of the indices.

@@ -34,17 +34,12 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
 
     let mut pairs = Vec::new();
     for ((id, read), turns) in reads.into_iter().zip(turns) {
-        // A DMA starts only on a word, and the padding moves each row's start.
-        let element = f.element(id);
-        let word = if element.bits() < 32 { Element::I32 } else { element };
-        let all = f.loops_over(read.source);
-        let source = f.map(&all, f.bits_as(f.read(read.source, &f.indices(&all)), word))?;
-        let mut turned = Read { source, role: Role::Part, ..read };
+        let mut turned = Read { source: f.in_words(read.source)?, role: Role::Part, ..read };
         for Backwards { dim, along, length, skipped } in turns {
             turned.source = reversed(f, turned.source, dim, length)?;
             turned.indices[dim] = f.apply_by(Plain::AddI, f.index(along), skipped);
         }
-        pairs.push((id, f.bits_as(f.add_read(turned), element)));
+        pairs.push((id, f.bits_as(f.add_read(turned), f.element(id))));
     }
     let term = f.substitute(statement.term, &pairs);
     f.site.replace(&[Some(f.write(&Statement { term, ..statement })?)]).map(Some)
