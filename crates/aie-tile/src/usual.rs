@@ -35,7 +35,9 @@ impl Usual {
             let is_reduced = (0..graph.extents.len()).any(|at| graph.extents[at] == *extent && !graph.is_parallel(at));
             let least =
                 if is_reduced { NOMINAL_EXTENT } else { (LEAST_POINTS / others).clamp(LEAST_EXTENT, NOMINAL_EXTENT) };
-            (extent.clone(), sizes.value(extent, &[]).clamp(least, (USUAL_POINTS / others).max(NOMINAL_EXTENT)))
+            let size = sizes.value(extent, &[]).clamp(least, (USUAL_POINTS / others).max(NOMINAL_EXTENT));
+            // Tiles that were fitted to an odd guess would suit no real size.
+            (extent.clone(), 1 << (size + size / 3).ilog2())
         };
         let dynamic = graph.extents.iter().filter(|extent| extent.constant().is_none());
         Usual(dynamic.map(planned).chain(sizes.0.iter().cloned()).collect())
