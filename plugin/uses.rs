@@ -46,7 +46,12 @@ impl Uses {
 fn usual_word(value: Value) -> u32 {
     let computed = || {
         let f = Formula::before(value.owner());
-        let term = f.spelled(value)?;
+        let mut term = f.spelled(value)?;
+        let is_hidden = |source: Value| source.owner().name() == "util.optimization_barrier";
+        while let Some((id, read)) = f.reads_of(&[term]).into_iter().find(|(_, read)| is_hidden(read.source)) {
+            let (barrier, position) = read.source.definition()?;
+            term = f.substitute(term, &[(id, f.spelled(barrier.operand(position).ok()?)?)]);
+        }
         let given = Vec::from_iter(f.reads_of(&[term]).into_iter().map(|(id, _)| id));
         f.evaluator(term, &given)?.at(&vec![NOMINAL_EXTENT as u64; given.len()])
     };

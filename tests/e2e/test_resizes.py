@@ -86,6 +86,19 @@ def test_a_picture_of_any_size_is_resized_without_a_search(tmp_path, name):
     assert [own["commands"] for own in profiles] == [1, 1]
 
 
+def test_a_resized_picture_is_padded_on_the_npu(tmp_path):
+    """Its size is rounded from a float, which no dispatch can do."""
+    graph = """g (float[b, 2, h, w] x, float[b, 1, p, q] skip) => (float[b, 4, p, q] y)
+        <float[4] scales = {1, 1, 2, 2}, float[b, 2, p, q] large> {
+        large = Resize<mode = "linear">(x, , scales)
+        both = Concat<axis = 1>(large, skip)
+        y = Conv<pads = [1, 1, 1, 1]>(both, filters)
+    }"""
+    calls = [[normal(1, 2, 9, 11), normal(1, 1, 18, 22)]]
+    _, [profile] = onnx_models.compare(tmp_path, parsed(graph, filters=normal(4, 3, 3, 3)), calls)
+    assert profile["commands"] == 1
+
+
 def test_a_long_row_is_resized_without_a_search(tmp_path):
     source = RESIZE.replace("SCALE", "1.5").replace("tensor.empty(%length)", "tensor.empty()")
     head, tail = source.split("%empty =")

@@ -64,6 +64,7 @@ pub fn run(unit: &Unit) -> Result<()> {
         narrow::keep_weights_narrow(function, fast)?;
         layout::run(unit, function)?;
         kinds::rewrite(function, unit)?;
+        scalars::round_sizes_on_host(function)?;
     }
     let structured: Vec<Op> = functions.iter().copied().flat_map(Op::walk).filter(is_open).collect();
     functions.iter().copied().flat_map(open).try_for_each(scalars::pass_as_tensors)?;

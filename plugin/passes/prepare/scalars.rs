@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use aie_ir::Element;
 
+use super::formula::site::Site;
 use super::formula::{Formula, is_plain};
 use crate::error::Result;
 use crate::ir::scalar;
@@ -35,6 +36,19 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
     for scalar in scalars {
         let element = pass(scalar, op, inside[1])?;
         inside[1..].iter().for_each(|inner| inner.replace_operand(scalar, element));
+    }
+    Ok(())
+}
+
+/// Leaves a size that is rounded from a float, as a resize's is, to the host. IREE would copy the cast into dispatches.
+pub fn round_sizes_on_host(function: Op) -> Result<()> {
+    for cast in function.children_named("arith.index_cast") {
+        let rounded = cast.operand(0)?;
+        if ["arith.fptosi", "arith.fptoui"].contains(&rounded.owner().name()) && !is_constant(rounded) {
+            let hidden = Site(cast)
+                .op(rounded.r#type(), |names| format!("util.optimization_barrier {}", names.typed(rounded)))?;
+            cast.set_operand(0, hidden);
+        }
     }
     Ok(())
 }

@@ -72,7 +72,7 @@ pub fn short_run_factor(geometry: Geometry) -> f64 {
     let windows = || layout.operands.iter().flat_map(|own| own.windows.iter().flatten());
     let pixels = || windows().filter(|own| own.loops.len() > 1).flat_map(|own| &own.loops);
     let is_batch = |index: usize| {
-        pixels().count() > 0 && pixels().all(|&(own, _)| own != index) && layout.loops().filter(is_dynamic).eq([index])
+        pixels().count() > 0 && pixels().all(|&(own, _)| own != index) && layout.loops().find(is_dynamic) == Some(index)
     };
     let half = |index: usize| layout.extents[index] as f64 / 2.0;
     let inside = |index: usize| {

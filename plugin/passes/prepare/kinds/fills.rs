@@ -3,7 +3,7 @@
 //! IREE would have the host fetch such a value, which ends the chain, and then send it as a push constant, which no DMA
 //! can bring to a core. As a map, the op reads the value where it lies.
 
-use super::positions::fetches;
+use super::given::fetches;
 use super::sources::MOVES;
 use super::{Budget, or_leave};
 use crate::error::Result;

@@ -8,7 +8,7 @@ use aie_ir::body::{NodeId, Plain};
 use super::digits::plain_place;
 use super::given::leads_to_position;
 use super::or_leave;
-use super::scatter::Scatter;
+use super::updates::Scatter;
 use crate::error::Result;
 use crate::ir::place::reassociation;
 use crate::mlir::Value;

@@ -23,6 +23,7 @@ mod sources;
 mod stretch;
 mod tiles;
 mod trials;
+mod updates;
 mod winograd;
 
 pub use fills::spell_elements;

@@ -3,17 +3,16 @@
 //! IREE would fetch that position inside the dispatch, where no DMA can use it. If the caller gives it, the host reads
 //! and checks it before the chain. If the NPU computes it, the slice becomes a gather or a scatter.
 
-use std::collections::HashSet;
-
-use super::given::{checked, given_position, leads_to_position};
-use super::scatter::{self, Scatter};
+use super::given::{checked, fetches, given_position, leads_to_position, worked_out};
+use super::scatter;
 use super::sources::is_given;
+use super::updates::Scatter;
 use super::{Budget, or_leave};
 use crate::error::Result;
 use crate::ir::text::list;
 use crate::mlir::{Op, Value};
 use crate::passes::prepare::formula::site::{Site, Size, Span};
-use crate::passes::prepare::formula::{Formula, is_arithmetic, is_plain};
+use crate::passes::prepare::formula::{Formula, is_plain};
 
 const SIZED: [&str; 5] =
     ["tensor.extract_slice", "tensor.insert_slice", "tensor.empty", "tensor.pad", "tensor.expand_shape"];
@@ -36,26 +35,6 @@ pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     Ok(Some(()))
 }
 
-/// What a `tensor.extract` gives, as the host's own arithmetic, if sizes and the caller's tensors are all that it needs.
-fn worked_out(fetch: Op) -> Result<Option<Value>> {
-    let formula = Formula::before(fetch);
-    let term = formula.inlined(or_leave!(formula.scalar(fetch.result()?)), leads_to_position);
-    match formula.table(term, &[]).as_deref() {
-        Some(&[known]) => formula.site.constant(known).map(Some),
-        _ => formula.on_host(term, is_given),
-    }
-}
-
-/// Makes a size that has passed through tensors one of the host's again, where it can be.
-pub fn size_on_host(size: Size) -> Result<()> {
-    let Size::Computed(size) = size.traced() else { return Ok(()) };
-    for fetch in fetches(&[size]) {
-        let old = fetch.result()?;
-        worked_out(fetch)?.into_iter().for_each(|new| old.replace_uses(new));
-    }
-    Ok(())
-}
-
 /// Has the host alone work out a condition that sizes and the caller's tensors give. Exporters put sizes in tensors.
 pub fn assert_on_host(assertion: Op) -> Result<Option<()>> {
     let (formula, condition) = (Formula::before(assertion), assertion.operand(0)?);
@@ -70,19 +49,6 @@ fn is_fetched(span: &Span) -> bool {
         _ => None,
     });
     !fetches(&Vec::from_iter(values)).is_empty()
-}
-
-/// The `tensor.extract`s that the scalars among `values` are computed from.
-pub fn fetches<'c>(values: &[Value<'c>]) -> Vec<Op<'c>> {
-    let (mut pending, mut seen, mut found) = (values.to_vec(), HashSet::new(), Vec::new());
-    while let Some(value) = pending.pop() {
-        match value.defining_op().filter(|_| value.r#type().shape().is_none() && seen.insert(value)) {
-            Some(op) if op.name() == "tensor.extract" => found.push(op),
-            Some(op) if is_arithmetic(op) => pending.extend(op.operands()),
-            _ => {}
-        }
-    }
-    found
 }
 
 fn loaded(fetch: Op) -> Result<Value> {

@@ -19,7 +19,7 @@ use crate::mlir::{Op, Value};
 use crate::passes::prepare::formula::site::{Size, Span};
 use crate::passes::prepare::formula::{Formula, Read, Statement, from_float};
 
-const MAX_PERIOD: i64 = 16;
+const MAX_PERIOD: i64 = 32;
 /// Each element of a window is one more operand.
 const MAX_WINDOW: i64 = 12;
 /// A static loop is tried whole.

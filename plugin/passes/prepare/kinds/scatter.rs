@@ -9,26 +9,13 @@ use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain, Source};
 use aie_tile::graph::identity;
 
 use super::digits::unflattened;
-use super::given::{checked, given_position, leads_to_position};
-use super::positions::size_on_host;
+use super::given::{checked, given_position, leads_to_position, size_on_host};
+use super::updates::Scatter;
 use super::{Budget, NOMINAL_POINTS, joins, or_leave};
 use crate::error::Result;
 use crate::mlir::{Attr, Op, Value};
 use crate::passes::prepare::formula::site::{Size, Span};
 use crate::passes::prepare::formula::{Formula, Read, Role, is_plain};
-
-/// `whole[places] = combine(value, whole[places])`, at each point of `loops` where `mask` holds.
-pub struct Scatter<'c> {
-    pub whole: Value<'c>,
-    pub loops: Vec<usize>,
-    /// Those that are known to run through a whole dimension, even a dynamic one.
-    pub whole_loops: Vec<usize>,
-    pub places: Vec<NodeId>,
-    pub value: NodeId,
-    pub mask: NodeId,
-    /// `None` overwrites.
-    pub combine: Option<Plain>,
-}
 
 pub fn rewrite(op: Op, budget: Budget) -> Result<Option<()>> {
     if op.name() == "iree_linalg_ext.scatter" {
