@@ -42,11 +42,12 @@ func.func @main(%x: tensor<3x?xf32>) -> tensor<3x?xf32> {
 }"""
 
 
-@pytest.mark.parametrize(("scale", "is_whole"), [(2.0, True), (3.0, True), (1.5, False), (2.001, False)])
-def test_a_resize_by_a_whole_factor_is_a_broadcast(tmp_path, scale, is_whole):
+@pytest.mark.parametrize(("scale", "way"), [(2.0, "broadcast"), (3.0, "broadcast"), (1.5, "window"), (2.001, "search")])
+def test_a_resize_by_a_whole_factor_is_a_broadcast(tmp_path, scale, way):
     outcome = compare(tmp_path, RESIZE.replace("SCALE", str(scale)), extents=LENGTHS)
     assert outcome.program.profile()["commands"] == 1
-    assert (len(outcome.dispatches) <= 2) == is_whole
+    assert all(own["kind"] in ("map", "copy") for own in outcome.dispatches) == (way != "search")
+    assert (len(outcome.dispatches) <= 2) == (way == "broadcast")
 
 
 def test_a_static_dimension_may_be_resized_beside_a_dynamic_one(tmp_path):
@@ -62,8 +63,8 @@ def test_a_resize_that_is_clamped_far_out_is_no_broadcast(tmp_path):
     assert any(own["kind"] not in ("map", "copy") for own in outcome.dispatches)
 
 
-def resize(shape, scales, attributes):
-    graph = f"""g (float[{shape}] x) => (float[1, 2, p, q] y) <float[4] scales = {{1, 1, {scales}}}> {{
+def resize(scales, attributes):
+    graph = f"""g (float[1, 2, h, w] x) => (float[1, 2, p, q] y) <float[4] scales = {{1, 1, {scales}}}> {{
         y = Resize<{attributes}>(x, , scales)
     }}"""
     return parsed(graph)
@@ -81,7 +82,7 @@ RESIZES = {
 @pytest.mark.parametrize("name", RESIZES)
 def test_a_picture_of_any_size_is_resized_without_a_search(tmp_path, name):
     calls = [[normal(1, 2, *sizes)] for sizes in [(4, 5), (37, 70)]]
-    dispatches, profiles = onnx_models.compare(tmp_path, resize("1, 2, h, w", *RESIZES[name]), calls)
+    dispatches, profiles = onnx_models.compare(tmp_path, resize(*RESIZES[name]), calls)
     assert {own["kind"] for own in dispatches} <= {"map", "copy"}
     assert [own["commands"] for own in profiles] == [1, 1]
 
