@@ -77,7 +77,7 @@ pub fn compile(machine: &'static Machine, program: &Program, calls: &Calls<Slots
     let mut driver = Driver { calls, slots: HashMap::new(), kernel_scratch: DATA_BASE + stack_pointer, compute_cycles };
     driver.prepare(&mut builder, &calls.actions)?;
     driver.write(&mut builder, &calls.actions);
-    let main = backend::compile(builder.finish()?, layout.kernel_frame_bytes)?;
+    let main = backend::compile(builder.finish()?, backend::Frame::of_main(layout.kernel_frame_bytes))?;
     if main.frame_bytes > layout.stack_bytes {
         does_not_fit!("a core's stack needs {} bytes and has {}", main.frame_bytes, layout.stack_bytes);
     }

@@ -66,7 +66,7 @@ impl Request {
     pub fn kernel(&self) -> Result<Option<Arc<Kernel>>, Error> {
         static KERNELS: Cache<Request, Result<Option<Arc<Kernel>>, Error>> = Cache::new();
         let compile = |Source { name, routine, scratch_bytes }| {
-            Ok(Kernel { name, code: backend::compile(routine, 0)?, scratch_bytes })
+            Ok(Kernel { name, code: backend::compile(routine, backend::Frame::of_kernel())?, scratch_bytes })
         };
         KERNELS.get(self, || {
             let mut outcomes: Vec<Result<Kernel, Error>> = Vec::new();

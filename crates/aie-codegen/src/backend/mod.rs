@@ -22,13 +22,13 @@ use aie_ir::{Error, does_not_fit};
 use aie_isa::Reg;
 pub use layout::{Compiled, link};
 use liveness::Liveness;
+pub use spill::Frame;
 
 use crate::kernel::{Item, Routine};
 
-/// Compiles a routine, whose spills go beyond the first `frame_bytes` below the stack pointer.
-pub fn compile(mut routine: Routine, frame_bytes: u32) -> Result<Compiled, Error> {
+/// Compiles a routine, whose spills go into `frame`.
+pub fn compile(mut routine: Routine, mut frame: Frame) -> Result<Compiled, Error> {
     dead_code::remove(&mut routine);
-    let mut frame = spill::Frame::beyond(frame_bytes);
     let (liveness, mut registers) = allocate_with_spills(&mut routine, &mut frame)?;
     let observed = routine.observed_cells(Item::ops(&routine.items).into_iter().map(|op| &op.footprint));
     let mut pipelines = Vec::new();
@@ -48,7 +48,7 @@ pub fn compile(mut routine: Routine, frame_bytes: u32) -> Result<Compiled, Error
 }
 
 /// Registers that do if operations run one at a time.
-fn allocate_with_spills(routine: &mut Routine, frame: &mut spill::Frame) -> Result<(Liveness, Vec<Reg>), Error> {
+fn allocate_with_spills(routine: &mut Routine, frame: &mut Frame) -> Result<(Liveness, Vec<Reg>), Error> {
     let chosen = routine.variables.iter().filter(|info| info.is_on_stack).map(|info| info.variable).collect();
     spill::spill(routine, &chosen, frame)?;
     loop {

@@ -17,6 +17,8 @@ use crate::machine::{UnitSet, leaf_units};
 const STACK_REGION: u8 = u8::MAX;
 /// The bytes set aside for scalars, once a frame is this large.
 const SCALAR_ROOM: u32 = 512;
+/// A kernel and the main program share the stack pointer, so a deep frame leaves these bytes to the latter's scalars.
+const MAIN_ROOM: std::ops::Range<u32> = 1536..1792;
 
 /// For each variable that can be spilled, how much room that gains for the work that it costs.
 fn merits(routine: &Routine, liveness: &Liveness) -> HashMap<Variable, u64> {
@@ -85,24 +87,41 @@ pub struct Frame {
     pub bytes: u32,
     /// Room near the stack pointer, beyond which a scalar load does not reach.
     scalars: std::ops::Range<u32>,
+    /// What another routine may use.
+    gap: std::ops::Range<u32>,
 }
 
 impl Frame {
-    pub fn beyond(bytes: u32) -> Frame {
-        Frame { bytes, scalars: 0..0 }
+    pub fn of_kernel() -> Frame {
+        Frame { bytes: 0, scalars: 0..0, gap: MAIN_ROOM }
+    }
+
+    /// For a main program whose kernels take this many bytes.
+    pub fn of_main(kernel_bytes: u32) -> Frame {
+        match kernel_bytes <= MAIN_ROOM.start {
+            true => Frame { bytes: kernel_bytes, scalars: 0..0, gap: 0..0 },
+            false => Frame { bytes: kernel_bytes, scalars: MAIN_ROOM, gap: 0..0 },
+        }
     }
 
     /// How far below the stack pointer a new slot starts.
     fn slot(&mut self, bytes: u32, is_vector: bool) -> u32 {
         if is_vector && self.bytes >= SCALAR_ROOM && self.scalars.end == 0 {
-            self.scalars = self.bytes..self.bytes + SCALAR_ROOM;
-            self.bytes = self.scalars.end;
+            let end = self.grow(|taken| taken + SCALAR_ROOM);
+            self.scalars = end - SCALAR_ROOM..end;
         }
         let after = |taken: u32| (taken + bytes).next_multiple_of(bytes.next_power_of_two().min(64));
-        let is_near = !is_vector && after(self.scalars.start) <= self.scalars.end;
-        let taken = if is_near { &mut self.scalars.start } else { &mut self.bytes };
-        *taken = after(*taken);
-        *taken
+        if is_vector || after(self.scalars.start) > self.scalars.end {
+            return self.grow(after);
+        }
+        self.scalars.start = after(self.scalars.start);
+        self.scalars.start
+    }
+
+    fn grow(&mut self, after: impl Fn(u32) -> u32) -> u32 {
+        let meets_gap = self.bytes < self.gap.end && after(self.bytes) > self.gap.start;
+        self.bytes = after(if meets_gap { self.gap.end } else { self.bytes });
+        self.bytes
     }
 }
 

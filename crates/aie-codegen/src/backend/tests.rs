@@ -12,7 +12,7 @@ use aie_sim::core::{Harness, Stop};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Compiled, compile, link};
+use super::{Compiled, Frame, compile, link};
 use crate::kernel::{Address, Builder, Operand, Routine, Touch, Variable};
 use crate::machine::{DATA_BASE, Machine};
 
@@ -211,7 +211,7 @@ fn run(chip: Chip, steps: &[Step]) -> Result<(Compiled, u64), TestCaseError> {
     prop_assume!(expected.output.len() <= VECTORS);
 
     let machine = Machine::of(chip);
-    let kernel = compile(routine(machine, steps), 0).unwrap();
+    let kernel = compile(routine(machine, steps), Frame::of_kernel()).unwrap();
     let mut builder = Builder::main(machine);
     let stack = builder.fixed(SP);
     builder.set(stack, STACK);
@@ -219,7 +219,7 @@ fn run(chip: Chip, steps: &[Step]) -> Result<(Compiled, u64), TestCaseError> {
         builder.set(Operand::Fixed(parameter), address);
     }
     builder.call(1, &kernel.parameters, &kernel.clobbers);
-    let main = compile(builder.finish().unwrap(), kernel.frame_bytes).unwrap();
+    let main = compile(builder.finish().unwrap(), Frame::of_main(kernel.frame_bytes)).unwrap();
     let Ok((text, assembly)) = link(machine.isa, &[("main".into(), &main), ("kernel".into(), &kernel)]) else {
         return Err(TestCaseError::reject("too large"));
     };

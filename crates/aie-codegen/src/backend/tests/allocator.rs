@@ -69,7 +69,7 @@ fn check(routine: &Routine, registers: &[Reg]) -> Result<(), String> {
 fn allocated(chip: aie_arch::Chip, steps: &[Step]) -> (Routine, Vec<Reg>) {
     let mut routine = routine(Machine::of(chip), steps);
     dead_code::remove(&mut routine);
-    let (_, registers) = allocate_with_spills(&mut routine, &mut spill::Frame::beyond(0)).unwrap();
+    let (_, registers) = allocate_with_spills(&mut routine, &mut spill::Frame::of_kernel()).unwrap();
     (routine, registers)
 }
 
