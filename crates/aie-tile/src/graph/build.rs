@@ -71,13 +71,27 @@ impl Graph {
 }
 
 impl Builder<'_> {
+    /// IREE may pass a size twice. Results of one generic along one loop are still equally long.
+    fn are_equal(&self, a: &Expr, b: &Expr) -> bool {
+        let has_both = |generic: &Generic<ValueId>| {
+            let sizes =
+                generic.outputs.iter().flat_map(|own| own.subscripts.iter().zip(&self.dispatch.value(own.value).shape));
+            let along = |size: &Expr| {
+                Vec::from_iter(sizes.clone().filter(|own| own.1 == size).filter_map(|own| own.0.as_loop()))
+            };
+            along(a).iter().any(|own| along(b).contains(own))
+        };
+        a == b || (a.constant().or(b.constant()).is_none() && self.dispatch.generics.iter().any(has_both))
+    }
+
     /// A loop of this extent outside `taken`. Sharing a loop is always correct, and lets two results share a tile.
     fn claim_loop(&mut self, extent: &Expr, taken: &mut LoopSet) -> Index {
         if extent.constant() == Some(1) {
             return Index::default();
         }
         let extents = &self.graph.extents;
-        let shared = (0..extents.len()).find(|index| extents[*index] == *extent && !taken.contains(index));
+        let shared =
+            (0..extents.len()).find(|index| self.are_equal(&extents[*index], extent) && !taken.contains(index));
         let index = shared.unwrap_or_else(|| self.graph.add_loop(extent.clone()));
         taken.insert(index);
         Index::of_loop(index)
@@ -110,7 +124,9 @@ impl Builder<'_> {
     fn covers(&self, indices: &[Index], shape: &[Expr]) -> bool {
         let mut taken = LoopSet::new();
         indices.iter().zip(shape).all(|(index, size)| match index.coefficients.keys().next() {
-            Some(&own) => *index == Index::of_loop(own) && self.graph.extents[own] == *size && taken.insert(own),
+            Some(&own) => {
+                *index == Index::of_loop(own) && self.are_equal(&self.graph.extents[own], size) && taken.insert(own)
+            }
             None => size.constant() == Some(1),
         })
     }
