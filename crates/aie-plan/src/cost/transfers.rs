@@ -28,30 +28,29 @@ pub struct Transfers {
     element_bytes: i64,
 }
 
+/// The transfers of one FIFO, and the loops whose counts are known only at launch.
+#[derive(Default)]
+struct Found<'s> {
+    sites: Vec<Site<'s>>,
+    dynamic: Vec<Counter>,
+}
+
 fn find<'s>(
     steps: &'s [HostStep],
     fifo: FifoId,
     usual: &Usual,
     loops: &mut Vec<(Counter, i64)>,
-    sites: &mut Vec<Site<'s>>,
+    found: &mut Found<'s>,
 ) {
     for step in steps {
         match step {
             HostStep::Repeat { counter, count, body } => {
+                found.dynamic.extend(count.constant().is_none().then_some(*counter));
                 loops.push((*counter, usual.value(count, &[])));
-                find(body, fifo, usual, loops, sites);
+                find(body, fifo, usual, loops, found);
                 loops.pop();
             }
-            HostStep::Transfer(own) => sites.extend((own.fifo == fifo).then(|| (own, loops.clone()))),
-        }
-    }
-}
-
-fn dynamic_loops(steps: &[HostStep], found: &mut Vec<Counter>) {
-    for step in steps {
-        if let HostStep::Repeat { counter, count, body } = step {
-            found.extend(count.constant().is_none().then_some(*counter));
-            dynamic_loops(body, found);
+            HostStep::Transfer(own) => found.sites.extend((own.fifo == fifo).then(|| (own, loops.clone()))),
         }
     }
 }
@@ -63,8 +62,9 @@ fn executions(loops: &[(Counter, i64)]) -> f64 {
 impl Transfers {
     /// `turns` is how many of each move's transfers one shim makes. `None` if the host is at neither end.
     pub fn of(schedule: &Schedule, fifo: FifoId, turns: i64, usual: &Usual) -> Option<Transfers> {
-        let mut sites = Vec::new();
-        find(&schedule.host, fifo, usual, &mut Vec::new(), &mut sites);
+        let mut found = Found::default();
+        find(&schedule.host, fifo, usual, &mut Vec::new(), &mut found);
+        let Found { sites, dynamic } = found;
         let count: f64 = sites.iter().map(|(_, loops)| executions(loops)).sum();
         let (first, around) = sites.first()?;
         let first_offset = usual.value(&first.offset, &[]);
@@ -72,8 +72,6 @@ impl Transfers {
         // The last tiles of the last slice are the ones that are drawn back.
         let last_index = (Transfer::INDEX, schedule.fifo(fifo).transfers().count() as i64 - 1);
         let last: Vec<_> = around.iter().map(|&(counter, count)| (counter, count - 1)).chain([last_index]).collect();
-        let mut dynamic = Vec::new();
-        dynamic_loops(&schedule.host, &mut dynamic);
         let far = |counter: Counter, times: i64| usual.value(&first.offset, &[(counter, times * USUAL_POINTS)]);
         let repetition = |&(counter, size): &(Counter, i64)| {
             let stride = usual.value(&first.offset, &[(counter, 1)]) - first_offset;
