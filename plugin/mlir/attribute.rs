@@ -243,11 +243,22 @@ impl<'c> Type<'c> {
         Type(unsafe { melior::ir::Type::from_raw(mlir_sys::mlirShapedTypeGetElementType(self.0.to_raw())) })
     }
 
+    /// The width of a signless integer.
+    pub fn integer_bits(self) -> Option<u32> {
+        let integer = self.0.is_integer().then(|| IntegerType::try_from(self.0).ok()).flatten();
+        integer.filter(|integer| integer.is_signless()).map(|integer| integer.width())
+    }
+
+    pub fn float_bits(self) -> Option<u32> {
+        let raw = self.0.to_raw();
+        // SAFETY: the kind is checked.
+        unsafe { mlir_sys::mlirTypeIsAFloat(raw).then(|| mlir_sys::mlirFloatTypeGetWidth(raw)) }
+    }
+
     pub fn element(self) -> Option<Element> {
         // Printing a type sorts the context's dialects first, which is too slow for every integer attribute.
         let element = self.element_type().0;
-        let integer = element.is_integer().then(|| IntegerType::try_from(element).ok()).flatten();
-        match integer.filter(|integer| integer.is_signless()).map(|integer| integer.width()) {
+        match Type(element).integer_bits() {
             Some(1) => Some(Element::I1),
             Some(4) => Some(Element::I4),
             Some(8) => Some(Element::I8),

@@ -8,6 +8,7 @@ mod hazards;
 mod normalize;
 mod plan;
 mod prepare;
+mod scalar_ops;
 mod sink_allocations;
 mod test;
 mod unit;

@@ -3,6 +3,7 @@
 //! A dispatch sees neither its weights nor the ops that IREE puts in other dispatches. Here both are in view, and what
 //! is done to a constant is done once, by IREE's constant evaluation.
 
+mod byte_bodies;
 mod bytes;
 mod empty;
 mod flatten;
@@ -11,11 +12,14 @@ mod fusion;
 mod indices;
 mod kinds;
 mod layout;
+mod named;
 mod narrow;
 mod oversize;
 pub mod precision;
+mod regions;
 mod rows;
 mod scalars;
+pub mod small_floats;
 mod split;
 mod storage;
 mod subbyte;
@@ -27,7 +31,7 @@ use aie_ir::body::{NodeId, Source};
 use aie_plan::{Options, Precision};
 pub use kinds::loose_ops;
 
-use super::{Unit, complex};
+use super::{Unit, complex, scalar_ops};
 use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::{Op, Value};
@@ -52,6 +56,7 @@ pub fn run(unit: &Unit) -> Result<()> {
     let functions: Vec<Op> = functions.collect();
     let fast = unit.options.plan.precision == Precision::Fast;
     for &function in &functions {
+        regions::open_unfit(function);
         empty::skip_empty_loops(function);
         subbyte::unpack_bits(function)?;
         complex::gather_integers(function, unit.runner)?;
@@ -98,8 +103,13 @@ pub fn run(unit: &Unit) -> Result<()> {
 
 /// What must wait until IREE has made generics of all ops, and has fused its maps.
 pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
-    open(function).into_iter().try_for_each(subbyte::pack_nibbles)?;
-    open(function).into_iter().try_for_each(subbyte::unpack_odd_nibbles)?;
+    named::generalize_small_types(function)?;
+    small_floats::as_integers(function)?;
+    loose_ops(function).into_iter().try_for_each(subbyte::compute_on_bytes)?;
+    loose_ops(function).into_iter().try_for_each(subbyte::widen_odd_bytes)?;
+    loose_ops(function).into_iter().try_for_each(kinds::drop_idle_loops)?;
+    open(function).into_iter().flat_map(Op::children).try_for_each(scalar_ops::expand)?;
+    loose_ops(function).into_iter().try_for_each(kinds::write_out)?;
     loose_ops(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
     loose_ops(function).into_iter().try_for_each(kinds::spell_elements)?;
     open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;

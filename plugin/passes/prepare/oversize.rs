@@ -13,9 +13,9 @@ use crate::ir::body::read_generic;
 use crate::mlir::{Op, Value};
 
 /// A core has 16 descriptors, and the operands that it takes at every step need two each.
-const MAX_OPERANDS: usize = 12;
+pub const MAX_OPERANDS: usize = 12;
 /// A part has fewer inputs, so that the memory tiles have the descriptors for all rows of cores.
-const PART_INPUTS: usize = 7;
+pub const PART_INPUTS: usize = 7;
 /// A body that takes this long for a vector may fill the program memory. Another trip through DRAM costs far less.
 const MAX_CYCLES: f64 = 700.0;
 const MODEST_POINTS: i64 = 1 << 24;

@@ -22,12 +22,15 @@ pub fn is_long_softmax(op: Op) -> bool {
     op.name() == "linalg.softmax" && length().is_some_and(|length| length == DYNAMIC || length > MAX_ROW_BYTES / 4)
 }
 
-/// Puts a barrier, which IREE does not fuse across, after each result of a long reduction that a later op broadcasts.
+/// The results of a long reduction that a later op broadcasts.
+pub fn reread_results(op: Op) -> impl Iterator<Item = Value> {
+    let is_long = read_generic(op).is_ok_and(|generic| has_long_rows(&generic) && !generic.is_contraction());
+    op.results().into_iter().filter(move |&result| is_long && is_broadcast(result, MAX_DISTANCE))
+}
+
+/// Puts a barrier, which IREE does not fuse across, after each of those.
 pub fn keep_apart(op: Op) -> Result<()> {
-    if !read_generic(op).is_ok_and(|generic| has_long_rows(&generic) && !generic.is_contraction()) {
-        return Ok(());
-    }
-    for result in op.results().into_iter().filter(|&result| is_broadcast(result, MAX_DISTANCE)) {
+    for result in reread_results(op) {
         for user in result.users().into_iter().filter(|&user| is_structured(user) || is_reshape(user)) {
             user.replace_operand(result, behind_barrier(result, user)?);
         }

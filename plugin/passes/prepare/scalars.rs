@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use aie_ir::Element;
 
 use super::formula::site::Site;
-use super::formula::{Formula, is_plain};
+use super::formula::{Formula, is_arithmetic, is_plain};
 use crate::error::Result;
 use crate::ir::scalar;
 use crate::ir::text::{self, list};
@@ -42,7 +42,9 @@ pub fn pass_as_tensors(op: Op) -> Result<()> {
 
 /// Leaves a size that is rounded from a float, as a resize's is, to the host. IREE would copy the cast into dispatches.
 pub fn round_sizes_on_host(function: Op) -> Result<()> {
-    for cast in function.children_named("arith.index_cast") {
+    let is_on_host =
+        |op: &Op| op.ancestors().take_while(|&own| own != function).all(|own| own.name().starts_with("scf."));
+    for cast in function.walk().into_iter().filter(|op| op.name() == "arith.index_cast" && is_on_host(op)) {
         let rounded = cast.operand(0)?;
         if ["arith.fptosi", "arith.fptoui"].contains(&rounded.owner().name()) && !is_constant(rounded) {
             let hidden = Site(cast)
@@ -87,19 +89,18 @@ pub fn has_extract(op: Op) -> bool {
     op.walk().iter().any(|inner| inner.name() == "tensor.extract")
 }
 
-fn is_arithmetic(op: &Op) -> bool {
-    op.name().starts_with("arith.") || op.name().starts_with("math.")
-}
-
 /// Whether IREE will fold `value`.
 fn is_constant(value: Value) -> bool {
-    value.defining_op().filter(is_arithmetic).is_some_and(|op| op.operands().into_iter().all(is_constant))
+    value.defining_op().filter(|&op| is_arithmetic(op)).is_some_and(|op| op.operands().into_iter().all(is_constant))
 }
 
-/// Whether `value` is a 16-bit float, or is computed from one.
+/// Whether `value` is a float of up to 16 bits, or is computed from one.
 fn comes_from_shorts(value: Value) -> bool {
-    value.r#type().element().is_some_and(|own| own.is_float() && own.bits() == 16)
-        || value.defining_op().filter(is_arithmetic).is_some_and(|op| op.operands().into_iter().any(comes_from_shorts))
+    value.r#type().float_bits().is_some_and(|bits| bits <= 16)
+        || value
+            .defining_op()
+            .filter(|&op| is_arithmetic(op))
+            .is_some_and(|op| op.operands().into_iter().any(comes_from_shorts))
 }
 
 /// Adds inputs that hold `scalar`, and returns it as the body reads it from them, ahead of its op `before`.
@@ -109,8 +110,8 @@ fn pass<'c>(scalar: Value<'c>, op: Op<'c>, before: Op<'c>) -> Result<Value<'c>> 
         return add_input(op, tensor, None);
     }
     let of = scalar.r#type();
-    // IREE's host code has no 16-bit floats, so the body does the arithmetic on those.
-    if let Some(source) = scalar.defining_op().filter(|own| is_arithmetic(own) && comes_from_shorts(scalar)) {
+    // IREE's host code has no such floats, so the body does the arithmetic on those.
+    if let Some(source) = scalar.defining_op().filter(|own| is_arithmetic(*own) && comes_from_shorts(scalar)) {
         let operand = |value: Value<'c>| if is_constant(value) { Ok(value) } else { pass(value, op, before) };
         let operands = source.operands().into_iter().map(operand).collect::<Result<Vec<_>>>()?;
         let copy = before.insert_before(source.cloned());

@@ -1,6 +1,8 @@
 //! The tensors between formed dispatches that share their memory, and so their element type.
 
-use aie_ir::{Element, Generic};
+use std::fmt::Display;
+
+use aie_ir::Generic;
 
 use super::rows::is_structured;
 use crate::error::Result;
@@ -92,8 +94,8 @@ pub fn writes<'c>(op: Op<'c>, tensor: Value<'c>) -> bool {
     op.name() == DISPATCH && bindings(op).iter().any(|(_, outside)| outside.len() > 1 && outside[0] == tensor)
 }
 
-/// Gives a tensor, or a dispatch's argument, another type of element and no encoding.
-pub fn retype(value: Value, element: Element) -> Result<()> {
+/// Gives a scalar, a tensor or a dispatch's argument another type of element, and no encoding.
+pub fn retype(value: Value, element: impl Display) -> Result<()> {
     let old = value.r#type().to_string();
     let end = old.find('>').unwrap_or(old.len());
     let start = old[..old.find(',').unwrap_or(end)].rfind(['x', '<']).map_or(0, |at| at + 1);

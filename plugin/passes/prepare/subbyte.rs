@@ -1,58 +1,89 @@
-//! Tensors with several elements in a byte. Cores read `i4`, but take a byte for an `i1` and for any result.
+//! Tensors with several elements in a byte. Cores read `i4`, but take a byte for an `i1`, an `i2` and any result.
 
-use aie_ir::Element;
 use aie_ir::body::{NodeId, Plain};
+use aie_ir::{Element, Scalar};
 
-use super::formula::Formula;
-use super::formula::site::{Site, Size};
+use super::byte_bodies::{self, width};
+use super::formula::site::{Site, Size, Span, tensor_type};
+use super::formula::{Formula, is_plain};
 use super::kinds::{is_fixed, loose_ops};
 use super::storage::retype;
 use crate::error::Result;
-use crate::ir::text;
-use crate::mlir::{DYNAMIC, Op, Value};
+use crate::mlir::{Op, Value};
 
+const ZERO: Scalar = Scalar { element: Element::I32, bits: 0 };
 const PACKED_BIT: &str = "i1, #iree_encoding.packed_storage";
 
-/// The loops over the bytes of a tensor with this many `bits` in an element, and over the elements of one.
-fn loops<'c>(f: &Formula<'c>, tensor: Value<'c>, bits: i64) -> Result<[usize; 2]> {
+/// The loops over the bytes of a tensor with this many `bits` in an element, and over the elements of one. Also gives
+/// the number of elements, if they may not fill the last byte.
+fn loops<'c>(f: &Formula<'c>, tensor: Value<'c>, bits: i64) -> Result<([usize; 2], Option<Size<'c>>)> {
     let (fixed, dynamic): (Vec<_>, Vec<_>) = Size::all_of(tensor).into_iter().partition(|own| own.fixed().is_some());
-    let bytes = fixed.into_iter().filter_map(Size::fixed).product::<i64>() * bits / 8;
-    let bytes = f.site.product(dynamic.into_iter().chain([Size::Fixed(bytes)]))?;
-    Ok([bytes, Size::Fixed(8 / bits)].map(|size| f.add_loop(size)))
+    let (fixed, each) = (fixed.into_iter().filter_map(Size::fixed).product::<i64>(), 8 / bits);
+    let times = |factor: i64| f.site.product(dynamic.iter().copied().chain([Size::Fixed(factor)]));
+    let ragged = (fixed % each != 0).then(|| times(fixed)).transpose()?;
+    let bytes =
+        ragged.map_or_else(|| times(fixed / each), |count| f.site.size("ceildivui", count, Size::Fixed(each)))?;
+    Ok(([bytes, Size::Fixed(each)].map(|size| f.add_loop(size)), ragged))
 }
 
-fn is_whole_bytes(tensor: Value, bits: i64) -> bool {
-    let count = |sizes: Vec<i64>| sizes.into_iter().filter(|&size| size != DYNAMIC).product::<i64>();
-    tensor.r#type().shape().map(count).is_some_and(|count| count > 0 && count * bits % 8 == 0)
+fn has_elements(tensor: Value) -> bool {
+    tensor.r#type().shape().is_some_and(|sizes| !sizes.contains(&0))
 }
 
 fn is_packed(tensor: &Value) -> bool {
     let of = tensor.r#type();
-    of.has_encoding() && of.to_string().ends_with(&format!("x{PACKED_BIT}>")) && is_whole_bytes(*tensor, 1)
+    of.has_encoding() && of.to_string().ends_with(&format!("x{PACKED_BIT}>")) && has_elements(*tensor)
 }
 
 fn shift(f: &Formula, within: usize, bits: i64) -> NodeId {
     f.cast(f.apply_by(Plain::MulI, f.index(within), bits), Element::I32)
 }
 
-/// A tensor of `element`, whose lowest `bits` are those of the packed one.
+/// A tensor of `element`, which extends the signs of the packed one.
 fn unpacked<'c>(tensor: Value<'c>, bits: i64, element: Element, user: Op<'c>) -> Result<Value<'c>> {
     let f = &Formula::before(user);
     if tensor.owner().name() == "tensor.empty" {
         return f.site.empty(&Size::all_of(tensor), element);
     }
-    let loops @ [byte, within] = loops(f, tensor, bits)?;
+    if tensor.owner().name() == "linalg.fill" && bits > 1 {
+        let start = tensor.owner().operand(0)?;
+        let byte = f.site.op(element, |names| format!("arith.extsi {} to {element}", names.typed(start)))?;
+        return f.site.filled_with(&Size::all_of(tensor), byte);
+    }
+    // A slice may start or end within a byte.
+    if tensor.owner().name() == "tensor.extract_slice" && bits > 1 {
+        let whole = unpacked(tensor.owner().operand(0)?, bits, element, user)?;
+        let slice = user.insert_before(tensor.owner().cloned());
+        slice.set_operand(0, whole);
+        return retype(slice.result()?, element).and_then(|()| slice.result());
+    }
+    let (loops @ [byte, within], ragged) = loops(f, tensor, bits)?;
+    // IREE cannot store a constant that is not whole bytes, but folds this.
+    if ragged.is_some() && bits > 1 && tensor.owner().name() == "arith.constant" {
+        let of = tensor_type(&Size::all_of(tensor), element);
+        return f.site.op(&of, |names| format!("arith.extsi {} to {of}", names.typed(tensor)));
+    }
     let bytes = f.read(f.site.recast("bitcast", tensor, &[f.extent(byte)], Element::I8)?, &[f.index(byte)]);
     let shifted = f.apply(Plain::ShRU, f.bits_as(bytes, Element::I32), shift(f, within, bits));
-    f.site.recast("reshape", f.map(&loops, f.bits_as(shifted, element))?, &Size::all_of(tensor), element)
+    let on_top = f.apply_by(Plain::ShL, shifted, 32 - bits);
+    let mut all = f.map(&loops, f.bits_as(f.apply_by(Plain::ShRS, on_top, 32 - bits), element))?;
+    if let Some(count) = ragged {
+        all = f.site.slice(f.site.collapse(all, &[f.extents(&loops)])?, &[Span::new(0, count)])?;
+    }
+    f.site.recast("reshape", all, &Size::all_of(tensor), element)
 }
 
-/// A tensor of bytes, which have zeros above their lowest `bits`, without those zeros.
+/// The lowest `bits` of each element, side by side.
 fn packed<'c>(tensor: Value<'c>, bits: i64, element: &str, anchor: Op<'c>) -> Result<Value<'c>> {
     let f = &Formula::before(anchor);
-    let loops @ [byte, within] = loops(f, tensor, bits)?;
-    let rows = f.site.recast("reshape", tensor, &f.extents(&loops), tensor.r#type().element_type())?;
-    let placed = f.apply(Plain::ShL, f.bits_as(f.read(rows, &f.indices(&loops)), Element::I32), shift(f, within, bits));
+    let (loops @ [byte, within], ragged) = loops(f, tensor, bits)?;
+    let reshaped = |sizes: &[Size<'c>]| f.site.recast("reshape", tensor, sizes, tensor.r#type().element_type());
+    let rows = match ragged {
+        Some(count) => f.site.in_blocks(f.in_words(reshaped(&[count])?)?, 0, f.extent(within), ZERO)?.0,
+        None => reshaped(&f.extents(&loops))?,
+    };
+    let lowest = f.apply_by(Plain::And, f.bits_as(f.read(rows, &f.indices(&loops)), Element::I32), (1 << bits) - 1);
+    let placed = f.apply(Plain::ShL, lowest, shift(f, within, bits));
     let bytes = f.map(&[byte], f.bits_as(f.reduce(&[byte], Plain::Or, placed, &[within])?, Element::I8))?;
     f.site.recast("bitcast", bytes, &Size::all_of(tensor), element)
 }
@@ -74,38 +105,66 @@ pub fn unpack_bits(function: Op) -> Result<()> {
     Ok(())
 }
 
-fn is_nibbles(tensor: Value) -> bool {
-    tensor.r#type().element() == Some(Element::I4) && !tensor.r#type().has_encoding() && is_whole_bytes(tensor, 4)
+/// The positions and widths of the operands that cores cannot take packed: any `i2`, a result in `i4`, and an input in
+/// `i4` whose rows are not whole words, which nothing could pad.
+fn packed_operands(op: Op) -> Vec<(usize, i64)> {
+    let inputs = op.operands().len().saturating_sub(op.results().len());
+    let packed = |(at, own): (usize, Value)| {
+        width(own).filter(|&bits| bits != 4 || at >= inputs || has_ragged_rows(own, 8)).map(|bits| (at, bits))
+    };
+    op.operands().into_iter().enumerate().filter_map(packed).collect()
 }
 
-/// Has a generic take a byte for each `i4` of an input whose rows are not whole words, which nothing could pad.
-pub fn unpack_odd_nibbles(op: Op) -> Result<()> {
-    let is_odd = |own: Value| Size::all_of(own).last().and_then(|row| row.fixed()).is_some_and(|row| row % 8 != 0);
+pub fn needs_bytes(op: Op) -> bool {
+    let is_foreign = |value: Value| width(value).is_some_and(|bits| bits != 4);
+    !packed_operands(op).is_empty() || op.children().into_iter().flat_map(Op::results).any(is_foreign)
+}
+
+/// Has a generic take and give a byte for each element of those.
+pub fn compute_on_bytes(op: Op) -> Result<()> {
+    if op.name() != "linalg.generic" || !needs_bytes(op) {
+        return Ok(());
+    }
+    let (operands, packed_operands) = (op.operands(), packed_operands(op));
+    let can_unpack = |&(at, bits): &(usize, i64)| {
+        8 % bits == 0 && has_elements(operands[at]) && !operands[at].r#type().has_encoding()
+    };
+    // IREE evaluates a result of constants itself.
+    let is_evaluated = || op.results().into_iter().any(|own| width(own).is_some()) && is_fixed(op);
+    if !(packed_operands.iter().all(can_unpack) && byte_bodies::admits(op)) || is_evaluated() {
+        return Ok(());
+    }
+    let copy = op.insert_before(op.cloned());
+    byte_bodies::widen(copy, |at| packed_operands.iter().any(|own| own.0 == at))?;
+    for (at, bits) in packed_operands {
+        copy.set_operand(at, unpacked(operands[at], bits, Element::I8, copy)?);
+    }
+    let result = |own| match width(own) {
+        Some(bits) => retype(own, Element::I8).and_then(|()| packed(own, bits, &format!("i{bits}"), op)).map(Some),
+        None => Ok(Some(own)),
+    };
+    Site(op).replace(&copy.results().into_iter().map(result).collect::<Result<Vec<_>>>()?)
+}
+
+/// Gives a generic that reads `i4` a word for each byte of an input whose rows are not whole words. The host would pad
+/// those rows, and then have to pad the nibbles too.
+pub fn widen_odd_bytes(op: Op) -> Result<()> {
     let inputs = op.segment(0).ok().filter(|_| op.name() == "linalg.generic").unwrap_or_default();
-    for (at, input) in inputs.into_iter().enumerate().filter(|own| is_nibbles(own.1) && is_odd(own.1)) {
-        let (bytes, argument) = (unpacked(input, 4, Element::I8, op)?, op.body()?.arguments()[at]);
-        op.set_operand(at, bytes);
-        argument.set_type(bytes.r#type().element_type());
+    if !inputs.iter().any(|&input| width(input) == Some(4)) {
+        return Ok(());
+    }
+    let is_odd = |own: Value| is_plain(own) && own.r#type().element() == Some(Element::I8) && has_ragged_rows(own, 4);
+    for (at, input) in inputs.into_iter().enumerate().filter(|own| is_odd(own.1)) {
+        let (f, argument) = (Formula::before(op), op.body()?.arguments()[at]);
+        op.set_operand(at, f.site.barrier(f.in_words(input)?)?);
+        retype(argument, Element::I32)?;
         let users = argument.users();
-        let nibble = text::insert(op.children()[0], &[argument], "%r = arith.trunci %arg0 : i8 to i4", "%r", "i4")?;
-        users.into_iter().for_each(|user| user.replace_operand(argument, nibble));
+        let byte = Site(op.children()[0]).op("i8", |names| format!("arith.trunci {} to i8", names.typed(argument)))?;
+        users.into_iter().for_each(|user| user.replace_operand(argument, byte));
     }
     Ok(())
 }
 
-/// Has a generic give a byte for each `i4`, which another packs. IREE evaluates one of constants itself.
-pub fn pack_nibbles(op: Op) -> Result<()> {
-    let (&[old], Some(&start)) = (&op.results()[..], op.operands().last()) else { return Ok(()) };
-    let is_fresh = || op.body().is_ok_and(|body| body.arguments().last().is_some_and(|own| own.users().is_empty()));
-    if !(op.name() == "linalg.generic" && is_nibbles(old) && is_fresh()) || is_fixed(op) {
-        return Ok(());
-    }
-    let empty = Site(op).empty(&Size::all_of(start), Element::I8)?;
-    let (copy, last) = (op.insert_before(op.cloned()), op.operands().len() - 1);
-    copy.set_operand(last, empty);
-    copy.result()?.set_type(empty.r#type());
-    copy.body()?.arguments()[last].set_type(empty.r#type().element_type());
-    let end = copy.body()?.terminator().ok_or_else(|| op.error("a body has no end"))?;
-    end.set_operand(0, text::insert(end, &end.operands(), "%byte = arith.extui %arg0 : i4 to i8", "%byte", "i8")?);
-    Site(op).replace(&[Some(packed(copy.result()?, 4, "i4", op)?)])
+fn has_ragged_rows(tensor: Value, in_a_word: i64) -> bool {
+    Size::all_of(tensor).last().and_then(|row| row.fixed()).is_some_and(|row| row % in_a_word != 0)
 }

@@ -7,6 +7,7 @@ use aie_ir::{Counter, Element, Expr, LoopKind, Operator};
 
 use super::site::Size;
 use super::{Formula, Read, Role, Statement, is_plain};
+use crate::error::{Error, Result};
 use crate::ir::body::{loop_kinds, read_terms};
 use crate::ir::index::apply_map;
 use crate::mlir::{Op, Value};
@@ -37,6 +38,12 @@ impl<'c> Formula<'c> {
             Size::Computed(value) => self.scalar(value),
             Size::Of(..) => None,
         }
+    }
+
+    /// The number of points of these loops.
+    pub fn count(&self, loops: &[usize]) -> Result<NodeId> {
+        let count = self.site.product(self.extents(loops))?;
+        self.size(count).ok_or_else(|| Error::internal("a product of sizes is no scalar"))
     }
 
     fn terms_of(

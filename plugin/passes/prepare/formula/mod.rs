@@ -14,10 +14,11 @@ pub mod site;
 mod write;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use aie_ir::body::{Body, IntPredicate, Node, NodeId, Op as Apply, Plain, Source};
 use aie_ir::{Element, Scalar};
+use aie_tile::graph::identity;
 pub use evaluate::{Evaluator, from_float, to_float};
 pub use load::is_arithmetic;
 pub use produce::is_map;
@@ -241,6 +242,13 @@ impl<'c> Formula<'c> {
         seen
     }
 
+    /// The outermost terms of which `find` makes something, with that, operands first.
+    pub fn frontier<T>(&self, root: NodeId, find: impl Fn(NodeId) -> Option<T>) -> BTreeMap<NodeId, T> {
+        let found = RefCell::new(BTreeMap::new());
+        self.cone(&[root], |id| find(id).map(|own| found.borrow_mut().insert(id, own)).is_some());
+        found.into_inner()
+    }
+
     pub fn needs(&self, term: NodeId, part: NodeId) -> bool {
         self.cone(&[term], |_| false).contains(&part)
     }
@@ -252,6 +260,14 @@ impl<'c> Formula<'c> {
     /// Whether a statement needs no running value but its own.
     pub fn stands_alone(&self, statement: &Statement) -> bool {
         self.reads_of(&[statement.term]).iter().all(|(id, read)| *id == statement.place || !read.is_running())
+    }
+
+    /// The op and the new term of a statement that lanes and steps may reorder.
+    pub fn fold(&self, statement: &Statement) -> Option<(Plain, NodeId)> {
+        let Source::Apply(Apply::Plain(op), operands) = self.node(statement.term).source else { return None };
+        identity(op, self.element(statement.term))?;
+        let term = operands.iter().copied().find(|&own| !self.needs(own, statement.place))?;
+        (operands.contains(&statement.place) && self.stands_alone(statement)).then_some((op, term))
     }
 
     /// The loops that the terms vary with, outermost first.

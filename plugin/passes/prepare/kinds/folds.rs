@@ -31,7 +31,8 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
     let result = match fold.operation(statement.term).and_then(|op| Some((op, fold.addend(op, statement.term)?))) {
         Some((op, addend)) => f.write(&Statement { term: f.apply(op, statement.place, addend), ..statement })?,
         None => match fold.extreme(statement.term) {
-            Some((best, new)) => fold.compared(&statement, best, new)?,
+            Some((best, new, false)) => fold.compared(&statement, best, new)?,
+            Some((best, new, true)) => or_leave!(fold.compared_after_nans(&statement, best, new)?),
             None => or_leave!(fold.matched(&statement)?),
         },
     };
@@ -93,30 +94,69 @@ impl<'c> Fold<'_, 'c> {
         }
     }
 
-    /// The op that a choice of the greater or the lesser float stands for, and the new term, if a NaN never wins.
-    fn extreme(&self, term: NodeId) -> Option<(Plain, NodeId)> {
+    /// The op that a choice of the greater or the lesser float stands for, the new term, and whether a new NaN wins.
+    fn extreme(&self, term: NodeId) -> Option<(Plain, NodeId, bool)> {
         let (f, element) = (self.formula, self.formula.element(term));
         let (Plain::Select, operands) = self.parts(term)? else { return None };
         let new = operands[1..].iter().copied().find(|&own| !self.is_running(own) && element.is_float())?;
         let are_both = |pair: &[NodeId]| pair.contains(&new) && pair.contains(&self.place);
         (are_both(&operands[1..]) && are_both(&f.operands(operands[0]))).then_some(())?;
         let mut next = f.evaluator(term, &[new, self.place])?;
-        let trials = [[2.0, 1.0], [1.0, 2.0], [f64::NAN, 1.0]];
-        match trials.map(|pair| next.at(&pair.map(|own| from_float(element, own).bits)).map(to_float)) {
-            [Some(2.0), Some(2.0), Some(1.0)] => Some((Plain::MaximumF, new)),
-            [Some(1.0), Some(1.0), Some(1.0)] => Some((Plain::MinimumF, new)),
-            _ => None,
-        }
+        let trials = [[2.0, 1.0], [1.0, 2.0], [f64::NAN, 1.0], [1.0, f64::NAN]];
+        let [a, b, new_nan, old_nan] =
+            trials.map(|pair| next.at(&pair.map(|own| from_float(element, own).bits)).map(to_float));
+        let best = match (a?, b?) {
+            (2.0, 2.0) => Plain::MaximumF,
+            (1.0, 1.0) => Plain::MinimumF,
+            _ => return None,
+        };
+        let nan_wins = new_nan?.is_nan();
+        (!(nan_wins && old_nan?.is_nan())).then_some((best, new, nan_wins))
+    }
+
+    fn is_number(&self, term: NodeId) -> NodeId {
+        self.formula.typed(Element::I1, Apply::CompareFloat(FloatPredicate::Ord), &[term, term])
+    }
+
+    /// The best of the terms that count, and the float that any other beats.
+    fn best_of(&self, statement: &Statement, best: Plain, new: NodeId, counts: NodeId) -> Result<[NodeId; 2]> {
+        let f = self.formula;
+        let worst = if best == Plain::MaximumF { -f64::INFINITY } else { f64::INFINITY };
+        let worst = f.constant(from_float(f.element(new), worst));
+        Ok([f.reduce(&f.loops_of(&[self.place]), best, f.select(counts, new, worst), &statement.over)?, worst])
     }
 
     /// The body itself sets the best of the numbers against the initial value.
     fn compared(&self, statement: &Statement, best: Plain, new: NodeId) -> Result<Value<'c>> {
-        let (f, element) = (self.formula, self.formula.element(new));
-        let worst = from_float(element, if best == Plain::MaximumF { -f64::INFINITY } else { f64::INFINITY });
-        let is_number = f.typed(Element::I1, Apply::CompareFloat(FloatPredicate::Ord), &[new, new]);
-        let numbers = f.select(is_number, new, f.constant(worst));
-        let winner = f.reduce(&f.loops_of(&[self.place]), best, numbers, &statement.over)?;
+        let (f, [winner, _]) = (self.formula, self.best_of(statement, best, new, self.is_number(new))?);
         f.overwrite(self.place, f.substitute(statement.term, &[(new, winner), (self.place, f.initial(self.place))]))
+    }
+
+    /// A NaN that wins then loses to whatever comes next, so only the terms after the last one count.
+    fn compared_after_nans(&self, statement: &Statement, best: Plain, new: NodeId) -> Result<Option<Value<'c>>> {
+        let (f, over) = (self.formula, &statement.over);
+        let (position, none) = (or_leave!(self.position(over)?), f.integer(Element::I32, -1));
+        let nans = f.select(self.is_number(new), none, position);
+        let last_nan = f.reduce(&f.loops_of(&[self.place]), Plain::MaxSI, nans, over)?;
+        let last_nan = f.apply(Plain::MaxSI, last_nan, none);
+        let [winner, worst] = self.best_of(statement, best, new, f.compare(IntPredicate::Sgt, position, last_nan))?;
+        let start = f.select(f.compare(IntPredicate::Eq, last_nan, none), f.initial(self.place), worst);
+        let end = f.apply(Plain::AddI, f.cast(f.count(over)?, Element::I32), none);
+        let nan = f.constant(from_float(f.element(new), f64::NAN));
+        let winner = f.select(f.compare(IntPredicate::Eq, last_nan, end), nan, winner);
+        let result = f.substitute(statement.term, &[(new, winner), (self.place, start)]);
+        f.overwrite(self.place, f.select(f.compare(IntPredicate::Eq, end, none), start, result)).map(Some)
+    }
+
+    /// That of a term in the order of the loops.
+    fn position(&self, over: &[usize]) -> Result<Option<NodeId>> {
+        let f = self.formula;
+        or_leave!(f.points(over).is_none_or(|points| points < i32::MAX.into()).then_some(()));
+        let mut position = f.index(*or_leave!(over.first()));
+        for &at in &over[1..] {
+            position = f.apply(Plain::AddI, f.apply(Plain::MulI, position, f.count(&[at])?), f.index(at));
+        }
+        Ok(Some(f.cast(position, Element::I32)))
     }
 
     /// The conditions under which a body replaces the running value, and what with.
@@ -156,8 +196,7 @@ impl<'c> Fold<'_, 'c> {
             _ => return Ok(None),
         };
         conditions.extend(blank.map(|blank| f.compare(IntPredicate::Ne, value, blank)));
-        or_leave!(f.points(over).is_none_or(|points| points < i32::MAX.into()).then_some(()));
-        let position = f.cast(or_leave!(f.linearize(&f.indices(over), &f.extents(over))), Element::I32);
+        let position = or_leave!(self.position(over)?);
         let (best, none) = if blank.is_some() { (Plain::MinSI, i32::MAX) } else { (Plain::MaxSI, i32::MIN) };
         let (loops, none) = (f.loops_of(&[*place]), f.integer(Element::I32, none.into()));
         let found = f.reduce(&loops, best, f.select(f.all(conditions), position, none), over)?;

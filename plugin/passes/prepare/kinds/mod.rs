@@ -9,10 +9,12 @@ mod folds;
 mod front;
 mod gather;
 mod given;
+mod idle;
 mod interleave;
 mod joins;
 mod odd_rows;
 mod positions;
+mod recurrence;
 mod repeats;
 mod resample;
 mod reversal;
@@ -27,6 +29,8 @@ mod updates;
 mod winograd;
 
 pub use fills::spell_elements;
+pub use idle::drop_idle_loops;
+pub use recurrence::write_out;
 pub use siblings::{is_alone, turn_weights};
 pub use sources::is_fixed;
 
@@ -82,8 +86,8 @@ const REWRITES: [Rewrite; 20] = [
     concat::copy_runs,
     repeats::rewrite,
     argmax::rewrite,
-    folds::rewrite,
     scan::rewrite,
+    folds::rewrite,
     fft::rewrite,
     reversal::rewrite,
     stretch::rewrite,

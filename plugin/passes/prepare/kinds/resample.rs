@@ -191,8 +191,7 @@ impl<'c> Pass<'_, 'c> {
     fn apply(&self, term: NodeId) -> Result<NodeId> {
         let f = self.f;
         let (mut tensors, mut pairs) = (HashMap::new(), Vec::new());
-        for id in f.cone(&[term], |id| self.in_one_row(id).is_some()) {
-            let Some((part, rows)) = self.in_one_row(id) else { continue };
+        for (id, (part, rows)) in f.frontier(term, |id| self.in_one_row(id)) {
             let is_row = |at: usize| self.rows.iter().position(|row| row.whole == at);
             let mut loops = f.loops_of(&[part]);
             loops.sort_by_key(|&at| is_row(at).map_or(at, |row| self.rows[row].at));

@@ -1,0 +1,71 @@
+//! A reduced loop that its term does not vary with, as in a sum of ones. The term is combined with itself in one step.
+
+use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain};
+use aie_ir::{Element, LoopKind};
+use aie_tile::graph::identity;
+
+use crate::error::Result;
+use crate::ir::body::read_generic;
+use crate::mlir::{Op, Value};
+use crate::passes::prepare::formula::site::Size;
+use crate::passes::prepare::formula::{Formula, Statement};
+
+pub fn drop_idle_loops(op: Op) -> Result<()> {
+    if op.name() != "linalg.generic" || !read_generic(op).is_ok_and(|own| own.loops.contains(&LoopKind::Reduction)) {
+        return Ok(());
+    }
+    let f = &Formula::before(op);
+    let fold = |statement: Statement| Fold::of(f, statement);
+    let folds = f.statements(op).and_then(|all| all.into_iter().map(fold).collect::<Option<Vec<_>>>());
+    let Some(folds) = folds.filter(|all| all.iter().any(|own| !own.idle.is_empty())) else { return Ok(()) };
+    let results = folds.iter().map(|fold| fold.write(f).map(Some));
+    f.site.replace(&results.collect::<Result<Vec<_>>>()?)
+}
+
+struct Fold {
+    place: NodeId,
+    op: Plain,
+    term: NodeId,
+    neutral: NodeId,
+    busy: Vec<usize>,
+    idle: Vec<usize>,
+}
+
+impl Fold {
+    fn of(f: &Formula, statement: Statement) -> Option<Fold> {
+        let (op, term) = f.fold(&statement).filter(|&(_, term)| f.only_walks(&[term]))?;
+        let (place, neutral) = (statement.place, f.constant(identity(op, f.element(term))?));
+        let term = f.inlined(term, |producer| producer.name() == "linalg.fill");
+        let varying = f.loops_of(&[term]);
+        let (busy, idle) =
+            statement.over.iter().partition(|&&at| varying.contains(&at) || f.extent(at) == Size::Fixed(1));
+        Some(Fold { place, op, term, neutral, busy, idle })
+    }
+
+    fn write<'c>(&self, f: &Formula<'c>) -> Result<Value<'c>> {
+        let (&Fold { place, op, term, neutral, .. }, element) = (self, f.element(self.term));
+        let count = f.count(&self.idle)?;
+        // A count need not fit the term's type.
+        let in_f32 = |op: Plain| {
+            let cast = |op, to, id| if f.element(id) == to { id } else { f.typed(to, Apply::Plain(op), &[id]) };
+            let result = f.apply(op, cast(Plain::ExtF, Element::F32, term), cast(Plain::SIToFP, Element::F32, count));
+            cast(Plain::TruncF, element, result)
+        };
+        let repeated = match op {
+            _ if self.idle.is_empty() => term,
+            Plain::AddF => in_f32(Plain::MulF),
+            Plain::MulF => in_f32(Plain::PowF),
+            Plain::AddI => f.apply(Plain::MulI, term, f.cast(count, element)),
+            Plain::MulI => f.cast(f.apply(Plain::IPowI, f.cast(term, Element::I64), count), element),
+            Plain::Xor => f.select(f.cast(count, Element::I1), term, neutral),
+            _ => term,
+        };
+        let repeated = f.select(f.compare(IntPredicate::Eq, count, f.integer(Element::I64, 0)), neutral, repeated);
+        // A dispatch must read something.
+        let whole = f.apply(op, f.initial(place), repeated);
+        if let Some((value, read)) = f.evaluator(whole, &[]).and_then(|mut own| own.at(&[])).zip(f.as_read(place)) {
+            return f.site.filled(&Size::all_of(read.source), value);
+        }
+        f.write(&Statement { place, term: f.apply(op, place, repeated), over: self.busy.clone() })
+    }
+}
