@@ -10,7 +10,7 @@ use crate::mlir::{Op, Passes, Type, Value};
 
 /// The conversions are those that llvm-cpu makes.
 const CONVERT_BITS: &str = "iree-convert-unsupported-float-arith{enable-ext-trunc-emulation}";
-/// A power of two, whose bits are an f32's exponent. That pass would take its first bit for a sign.
+/// A power of two, whose bits are an f32's exponent. That pass gives wrong values for it.
 const SCALE: &str = "f8E8M0FNU";
 const FROM_SCALE: &str = "
     %byte = arith.bitcast %arg0 : f8E8M0FNU to i8  %word = arith.extui %byte : i8 to i32

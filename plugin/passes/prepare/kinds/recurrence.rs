@@ -9,7 +9,7 @@ use crate::mlir::Op;
 use crate::passes::prepare::formula::{Formula, Statement};
 use crate::passes::prepare::oversize::PART_INPUTS;
 
-/// Every few steps are a dispatch, so the CPU is far faster at a long one.
+/// Every few steps are a dispatch, so a long one is left to the CPU.
 pub const MAX_STEPS: i64 = 64;
 
 pub fn write_out(op: Op) -> Result<()> {
