@@ -57,6 +57,7 @@ fn has_scattered_initializers(program: Op) -> bool {
 pub fn before_nested_pass(session: &Session, pass: &[u8], function: Op) -> Result<()> {
     let is_ours = || function.ancestors().last().is_some_and(target::has_backend);
     match pass {
+        b"iree-dispatch-creation-fusion-preprocessing" if is_ours() => passes::before_fusion(function)?,
         // IREE splits a reduction to give a GPU more workgroups. The planner takes a whole one in steps.
         b"iree-dispatch-creation-form-split-reduction-dispatches" if is_ours() => {
             function.walk().into_iter().for_each(|op| op.remove_attr("iree_linalg_ext.split_reduction"));

@@ -94,6 +94,11 @@ impl<'c> Op<'c> {
         self.0.results().map(|result| Value(result.into())).collect()
     }
 
+    /// Those that it defines: its results, and its blocks' arguments.
+    pub fn values(self) -> Vec<Value<'c>> {
+        self.results().into_iter().chain(self.blocks().into_iter().flat_map(Block::arguments)).collect()
+    }
+
     pub fn result(self) -> Result<Value<'c>> {
         self.results().first().copied().ok_or_else(|| self.error(format!("'{}' has no result", self.name())))
     }

@@ -11,10 +11,6 @@ const COMPLEX: &str = "complex<f32>";
 /// Leaves only ops that make, part or bitcast a number.
 const IN_PARTS: &str = "convert-complex-to-standard, canonicalize";
 
-fn values<'c>(op: Op<'c>) -> impl Iterator<Item = Value<'c>> {
-    op.results().into_iter().chain(op.blocks().into_iter().flat_map(|block| block.arguments()))
-}
-
 fn is_complex(value: Value) -> bool {
     value.r#type().element_type().is_complex() && value.r#type().to_string().contains(COMPLEX)
 }
@@ -50,7 +46,7 @@ fn in_words(op: Op) -> Option<String> {
 }
 
 pub fn as_integers(function: Op, runner: Runner) -> Result<()> {
-    if !function.walk().into_iter().flat_map(values).any(is_complex) {
+    if !function.walk().into_iter().flat_map(Op::values).any(is_complex) {
         return Ok(());
     }
     runner.run(function, IN_PARTS)?;
@@ -67,36 +63,28 @@ pub fn gather_integers<'c>(function: Op<'c>, runner: Runner) -> Result<()> {
         runner.run(function, IN_PARTS)?;
     }
     for op in generics().filter(|op| op.walk().iter().all(is_known)) {
-        let (site, inside) = (Site(op), op.walk());
+        let inside = op.walk();
         let mut outer = Vec::from_iter(inside.iter().flat_map(|inner| inner.operands()));
         outer.retain(|&value| is_complex(value) && !inside.contains(&value.owner()));
         // IREE's host code could not bitcast any other scalar.
         if outer.iter().any(|own| own.r#type().shape().is_none() && own.owner().name() != "complex.constant") {
             continue;
         }
-        let integer = |&value: &Value<'c>| match value.owner().name() {
+        let integer = |value: Value<'c>, site: Site<'c>| match value.owner().name() {
+            _ if !is_complex(value) => Ok(value),
             "tensor.empty" => site.empty(&Size::all_of(value), "i64"),
-            "complex.constant" => text::insert(op, &[], &in_words(value.owner()).unwrap_or_default(), "%r", "i64"),
+            "complex.constant" => text::insert(site.0, &[], &in_words(value.owner()).unwrap_or_default(), "%r", "i64"),
             _ => site.recast("bitcast", value, &Size::all_of(value), "i64"),
         };
-        let integers = outer.iter().map(integer).collect::<Result<Vec<_>>>()?;
-        let copy = op.insert_before(op.cloned());
-        let changed = Vec::from_iter(copy.walk().into_iter().filter(|&inner| touches(inner)));
-        for (&old, &new) in outer.iter().zip(&integers) {
-            changed.iter().for_each(|inner| inner.replace_operand(old, new));
-        }
-        retype(copy, changed)?;
-        let result = |(new, old): (Value<'c>, Value<'c>)| match is_complex(old) {
-            true => site.recast("bitcast", new, &Size::all_of(new), COMPLEX).map(Some),
-            false => Ok(Some(new)),
-        };
-        site.replace(&copy.results().into_iter().zip(op.results()).map(result).collect::<Result<Vec<_>>>()?)?;
+        let changed =
+            |copy: Op<'c>| copy.walk().into_iter().zip(&inside).filter(|own| touches(*own.1)).map(|own| own.0);
+        Site(op).replace_by_bits(integer, |copy| retype(copy, changed(copy).collect()))?;
     }
     Ok(())
 }
 
 fn touches(op: Op) -> bool {
-    values(op).chain(op.operands()).any(is_complex)
+    op.values().into_iter().chain(op.operands()).any(is_complex)
 }
 
 fn is_known(op: &Op) -> bool {
@@ -109,7 +97,7 @@ fn is_known(op: &Op) -> bool {
 
 /// `ops` are those within `root` that had a complex operand or result.
 fn retype<'c>(root: Op<'c>, ops: Vec<Op<'c>>) -> Result<()> {
-    for value in root.walk().into_iter().flat_map(values) {
+    for value in root.walk().into_iter().flat_map(Op::values) {
         let spelling = value.r#type().to_string().replace(COMPLEX, "i64");
         value.set_type(Type::parse(root.context(), &spelling).unwrap_or(value.r#type()));
     }

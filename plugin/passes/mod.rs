@@ -21,10 +21,10 @@ use melior::ContextRef;
 use melior::ir::OperationRef;
 use melior::ir::r#type::TypeId;
 use melior::pass::{ExternalPass, RunExternalPass, create_external};
-pub use prepare::after_fusion;
 pub use prepare::formula::Formula;
 pub use prepare::precision::narrow_intermediates;
 pub use prepare::widen::widen_intermediates;
+pub use prepare::{after_fusion, before_fusion};
 pub use unit::{Runner, Unit};
 
 use crate::error::Result;

@@ -32,8 +32,11 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
     }
     complex::as_integers(function, runner)?;
     function.walk().into_iter().try_for_each(scalar_ops::expand)?;
-    if function.walk().into_iter().any(reshapes_between_generics) {
-        runner.run(function, &format!("iree-codegen-propagate-reshapes-by-expansion,{CLEAN_UP}"))?;
+    // No reshape moves through a generic that has a constant for a subscript.
+    for first in ["", "linalg-fold-unit-extent-dims,"] {
+        if function.walk().into_iter().any(reshapes_between_generics) {
+            runner.run(function, &format!("{first}iree-codegen-propagate-reshapes-by-expansion,{CLEAN_UP}"))?;
+        }
     }
     Ok(())
 }

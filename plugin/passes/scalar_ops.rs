@@ -131,23 +131,22 @@ fn directed_narrowing(op: Op, wide: Element) -> Option<String> {
              %r0 = arith.bitcast %chosen : i16 to {narrow}"
         )
     };
-    let [downward, upward, toward_zero, nearest_away] = [1, 2, 3, 4].map(|code| mode == code);
-    if downward {
-        Some(stepped("%overshoots = arith.cmpf ogt, %back, %arg0 : T", [-1, 1]))
-    } else if upward {
-        Some(stepped("%overshoots = arith.cmpf olt, %back, %arg0 : T", [1, -1]))
-    } else if toward_zero {
-        let is_larger = "%m = math.absf %back : T  %n = math.absf %arg0 : T  %overshoots = arith.cmpf ogt, %m, %n : T";
-        Some(stepped(is_larger, [-1, -1]))
-    } else {
+    const DOWNWARD: i64 = 1;
+    const UPWARD: i64 = 2;
+    const TOWARD_ZERO: i64 = 3;
+    const NEAREST_AWAY: i64 = 4;
+    let is_larger = "%m = math.absf %back : T  %n = math.absf %arg0 : T  %overshoots = arith.cmpf ogt, %m, %n : T";
+    Some(match mode {
+        DOWNWARD => stepped("%overshoots = arith.cmpf ogt, %back, %arg0 : T", [-1, 1]),
+        UPWARD => stepped("%overshoots = arith.cmpf olt, %back, %arg0 : T", [1, -1]),
+        TOWARD_ZERO => stepped(is_larger, [-1, -1]),
         // A set last bit takes a tie past the middle, and takes nothing else across it.
-        nearest_away.then(|| {
-            format!(
-                "%bits = arith.bitcast %arg0 : T to i32  %one = arith.constant 1 : i32
-                 %odd = arith.ori %bits, %one : i32  %nudged = arith.bitcast %odd : i32 to f32
-                 %was_infinite = arith.cmpf uno, %nudged, %nudged : T
-                 %kept = arith.select %was_infinite, %arg0, %nudged : T  %r0 = arith.truncf %kept : T to {narrow}"
-            )
-        })
-    }
+        NEAREST_AWAY => format!(
+            "%bits = arith.bitcast %arg0 : T to i32  %one = arith.constant 1 : i32
+             %odd = arith.ori %bits, %one : i32  %nudged = arith.bitcast %odd : i32 to f32
+             %was_infinite = arith.cmpf uno, %nudged, %nudged : T
+             %kept = arith.select %was_infinite, %arg0, %nudged : T  %r0 = arith.truncf %kept : T to {narrow}"
+        ),
+        _ => return None,
+    })
 }

@@ -167,11 +167,22 @@ class Outcome:
     dispatches: list
     launches: list
 
+    def assert_unstaged(self):
+        """One command, for which the host copies only the caller's tensors."""
+        directory, profile = self.program.directory, self.program.profile()
+        own = sum(path.stat().st_size for name in ("in*.bin", "aie.out*.bin") for path in directory.glob(name))
+        assert profile["commands"] == 1 and profile["host_copied_bytes"] <= own + 4096
 
-def compare(directory, text, *flags, fallback=False, env=None, extents=(1, 45), bounds=None, tolerance=None):
-    """Asserts that amd-aie under `flags` agrees with llvm-cpu. Dynamic sizes take each of `extents` in turn."""
+
+def compare(
+    directory, text, *flags, fallback=False, env=None, extents=(1, 45), bounds=None, tolerance=None, reference=None
+):
+    """Asserts that amd-aie under `flags` agrees with llvm-cpu, which is given `reference` if there is one.
+
+    Dynamic sizes take each of `extents` in turn.
+    """
+    Program(directory, reference or text).compile_for_cpu()
     program = Program(directory, text)
-    program.compile_for_cpu()
     dispatches = program.compile(*flags, fallback=fallback)
     for extent in extents if "?" in program.arguments else extents[:1]:
         program.draw_inputs(extent, bounds)

@@ -55,12 +55,6 @@ class Network(Graph):
         return self.slide(op, self.pad(x) if shape[-1] > 1 else x, weights, shape[:1], stride, start)
 
 
-def assert_unstaged(outcome):
-    program, profile = outcome.program, outcome.program.profile()
-    own = sum(path.stat().st_size for name in ("in*.bin", "aie.out*.bin") for path in program.directory.glob(name))
-    assert profile["commands"] == 1 and profile["host_copied_bytes"] <= own + 4096
-
-
 # A step of the result is 1.5% of its largest value.
 @pytest.mark.parametrize(("flag", "steps"), [("--iree-amdaie-precision=fast", 2), (NPU4, 1)], ids=["fast", "exact"])
 def test_a_quantized_network_has_a_dispatch_for_each_layer(tmp_path, flag, steps):
@@ -78,7 +72,7 @@ def test_a_quantized_network_has_a_dispatch_for_each_layer(tmp_path, flag, steps
     y = graph.requantized(graph.quantized_layer("conv_2d_nchw_fchw", y, [24, 24, 1, 1]), 0.04, -7)
     source = graph.source(graph.requantized(graph.map("arith.addf", x, y), 0.06, -20))
     outcome = compare(tmp_path, source, flag, tolerance=0.016 * steps)
-    assert_unstaged(outcome)
+    outcome.assert_unstaged()
     assert len(outcome.launches) == 5 and not any(launch["host_staged_bytes"] for launch in outcome.launches)
 
 
@@ -98,14 +92,14 @@ def test_grouped_and_transposed_convolutions_and_a_concatenation(tmp_path):
     place = "[0, 0, 1, 1] [1, 32, 7, 7] [1, 1, 2, 2]"
     x = graph.op(f"tensor.insert_slice {x.name} into {zeros.name}{place} : {x.type} into", zeros.shape, "f32")
     source = graph.source(graph.convolution(x, graph.weights(5, 32, 2, 2, fan_in=32)))
-    assert_unstaged(compare(tmp_path, source, NPU4, "--iree-amdaie-precision=bf16", tolerance=0.02))
+    compare(tmp_path, source, NPU4, "--iree-amdaie-precision=bf16", tolerance=0.02).assert_unstaged()
 
 
 def test_a_volume_of_three_channels_in_a_dynamic_batch(tmp_path):
     graph = Network()
     x, filters = graph.pad(graph.input("?x3x4x5x7xf32")), graph.weights(8, 3, 3, 3, 3, fan_in=81)
     source = graph.source(graph.slide("conv_3d_ncdhw_fcdhw", x, filters, [8], rank=3))
-    assert_unstaged(compare(tmp_path, source, "--iree-amdaie-precision=bf16", tolerance=0.02, extents=(1, 3)))
+    compare(tmp_path, source, "--iree-amdaie-precision=bf16", tolerance=0.02, extents=(1, 3)).assert_unstaged()
 
 
 def test_an_odd_picture_is_transposed_without_a_second_copy(tmp_path):
@@ -150,7 +144,7 @@ def test_an_intermediate_with_odd_rows_does_not_cut_the_chain(tmp_path):
     both = f"{narrow.type}, {sums.type}"
     source = graph.source(sums).replace(f"-> {sums.type} {{", f"-> ({both}) {{")
     source = source.replace(f"return {sums.name} : {sums.type}", f"return {narrow.name}, {sums.name} : {both}")
-    assert_unstaged(compare(tmp_path, source))
+    compare(tmp_path, source).assert_unstaged()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -169,7 +163,7 @@ def test_a_thin_product_reads_odd_rows_in_place(tmp_path, device, subscripts, le
         %2 = arith.mul{kind} %0, %1 : {sums}  %r = arith.add{kind} %2, %sum : {sums}"""
     source = graph.source(graph.generic(subscripts, body, left, right, element=sums))
     outcome = compare(tmp_path, source, f"--iree-amdaie-target-device={device}")
-    assert_unstaged(outcome)
+    outcome.assert_unstaged()
     assert not any(launch["host_staged_bytes"] for launch in outcome.launches)
 
 
@@ -180,7 +174,7 @@ def test_a_long_reduction_is_shared_among_the_cores(tmp_path):
         graph.generic("ik,k->i", body, graph.input("2x30011xi32"), graph.input("30011xi32"), element="i32")
     )
     outcome = compare(tmp_path, source)
-    assert_unstaged(outcome)
+    outcome.assert_unstaged()
     assert max(own["plan"]["rows"]["count"] * own["plan"]["columns"]["count"] for own in outcome.dispatches) > 2
 
 
@@ -236,7 +230,7 @@ def test_the_host_does_not_part_the_channels_of_an_rgb_picture(tmp_path):
     steps = "{strides = dense<1> : tensor<2xi64>, dilations = dense<1> : tensor<2xi64>}"
     result = graph.named(f"conv_2d_nhwc_hwcf {steps}", [x, filters], graph.fill([1, 38, 38, 16], "i32"))
     outcome = compare(tmp_path, graph.source(result))
-    assert_unstaged(outcome)
+    outcome.assert_unstaged()
     assert not any(launch["host_staged_bytes"] for launch in outcome.launches if not launch["is_setup"])
 
 
@@ -244,7 +238,7 @@ def test_the_rows_that_a_stride_skips_are_not_transposed(tmp_path):
     graph = Network()
     x, filters = graph.input("1x3x31x44xbf16"), graph.input("8x3x1x1xbf16")
     outcome = compare(tmp_path, graph.source(graph.slide("conv_2d_nchw_fchw", x, filters, [8], stride=2)))
-    assert_unstaged(outcome)
+    outcome.assert_unstaged()
     assert "x16x44x" in outcome.dispatches[0]["name"]
 
 

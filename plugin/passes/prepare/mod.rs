@@ -5,6 +5,7 @@
 
 mod byte_bodies;
 mod bytes;
+mod constants;
 mod empty;
 mod flatten;
 pub mod formula;
@@ -25,6 +26,7 @@ mod storage;
 mod subbyte;
 mod sum;
 pub mod widen;
+mod workgroups;
 
 use aie_ir::Generic;
 use aie_ir::body::{NodeId, Source};
@@ -34,7 +36,7 @@ pub use kinds::loose_ops;
 use super::{Unit, complex, scalar_ops};
 use crate::error::Result;
 use crate::ir::body::read_generic;
-use crate::mlir::{Op, Value};
+use crate::mlir::{Op, Passes, Value};
 
 type Test = fn(Op) -> bool;
 
@@ -56,7 +58,7 @@ pub fn run(unit: &Unit) -> Result<()> {
     let functions: Vec<Op> = functions.collect();
     let fast = unit.options.plan.precision == Precision::Fast;
     for &function in &functions {
-        regions::open_unfit(function);
+        regions::open_unfit(function, unit)?;
         empty::skip_empty_loops(function);
         subbyte::unpack_bits(function)?;
         complex::gather_integers(function, unit.runner)?;
@@ -101,17 +103,29 @@ pub fn run(unit: &Unit) -> Result<()> {
     functions.into_iter().flat_map(open).try_for_each(|op| split::split(op, cores))
 }
 
+/// IREE does this itself, unless a flag has it keep pads for its dispatches. The host's one copy or the shims then make
+/// the border, which no DMA could while it reads windows.
+pub fn before_fusion(function: Op) -> Result<()> {
+    match loose_ops(function).into_iter().any(|op| op.name() == "tensor.pad") {
+        true => Passes::run_apart(function, "iree-dispatch-creation-tensor-pad-to-tensor-insert-slice, canonicalize"),
+        false => Ok(()),
+    }
+}
+
 /// What must wait until IREE has made generics of all ops, and has fused its maps.
 pub fn after_fusion(function: Op, options: &Options) -> Result<()> {
     named::generalize_small_types(function)?;
     small_floats::as_integers(function)?;
     loose_ops(function).into_iter().try_for_each(subbyte::compute_on_bytes)?;
     loose_ops(function).into_iter().try_for_each(subbyte::widen_odd_bytes)?;
-    loose_ops(function).into_iter().try_for_each(kinds::drop_idle_loops)?;
-    open(function).into_iter().flat_map(Op::children).try_for_each(scalar_ops::expand)?;
-    loose_ops(function).into_iter().try_for_each(kinds::write_out)?;
+    // A reduction can be read only with the ops that a body has, and its rewrite may bring others.
+    let expand = || open(function).into_iter().flat_map(Op::children).try_for_each(scalar_ops::expand);
+    expand()?;
+    loose_ops(function).into_iter().try_for_each(kinds::spell_reduction)?;
+    expand()?;
     loose_ops(function).into_iter().try_for_each(scalars::generalize_wide_fill)?;
     loose_ops(function).into_iter().try_for_each(kinds::spell_elements)?;
+    loose_ops(function).into_iter().try_for_each(constants::keep_bound)?;
     open(function).into_iter().try_for_each(scalars::pass_as_tensors)?;
     open(function).into_iter().try_for_each(|op| flatten::split_merged(op, cores(options)))?;
     function

@@ -17,12 +17,16 @@ pub const MAX_OPERANDS: usize = 12;
 /// A part has fewer inputs, so that the memory tiles have the descriptors for all rows of cores.
 pub const PART_INPUTS: usize = 7;
 /// A body that takes this long for a vector may fill the program memory. Another trip through DRAM costs far less.
-const MAX_CYCLES: f64 = 700.0;
+pub const MAX_CYCLES: f64 = 700.0;
 const MODEST_POINTS: i64 = 1 << 24;
+
+pub fn cycles(body: &Body, options: &Options) -> f64 {
+    body_cycles(options.device.chip(), body, options.codegen())
+}
 
 pub fn part(op: Op, options: &Options) -> Result<()> {
     let Some(generic) = read_generic(op).ok().filter(|generic| !generic.is_contraction()) else { return Ok(()) };
-    let cycles = |body: &Body| body_cycles(options.device.chip(), body, options.codegen());
+    let cycles = |body: &Body| cycles(body, options);
     let indices = generic.body.nodes.iter().filter(|node| matches!(node.source, Source::Index(_))).count();
     let operands = generic.operands().count() + indices;
     if operands > MAX_OPERANDS || cycles(&generic.body) > MAX_CYCLES {

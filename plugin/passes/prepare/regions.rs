@@ -1,31 +1,81 @@
-//! Opens each `flow.dispatch.region` of the user's that no dispatch on the NPU could hold, so that it can be rewritten.
+//! Opens each dispatch of the user's that none on the NPU could hold, so that it can be rewritten.
 
 use std::collections::HashSet;
 
-use super::oversize::MAX_OPERANDS;
-use super::rows;
-use crate::ir::body::read_generic;
-use crate::mlir::Op;
+use aie_plan::Options;
 
-pub fn open_unfit(function: Op) {
-    let is_unfit = |region: &Op| region.name() == "flow.dispatch.region" && is_unfit(*region);
-    function.walk().into_iter().filter(is_unfit).collect::<Vec<_>>().into_iter().for_each(open);
+use super::formula::{Formula, Statement};
+use super::oversize::{MAX_CYCLES, MAX_OPERANDS, cycles};
+use super::{rows, subbyte, workgroups};
+use crate::error::Result;
+use crate::ir::body::read_generic;
+use crate::mlir::{Op, Value};
+use crate::passes::Unit;
+
+pub fn open_unfit(function: Op, unit: &Unit) -> Result<()> {
+    // The user has chosen the device of one with an affinity.
+    let is_formed = |op: &Op| op.name().starts_with("flow.dispatch") && op.attr("stream.affinity").is_none();
+    let (options, mut has_slices) = (&unit.options.plan, false);
+    // Those within another come first.
+    for dispatch in Vec::from_iter(function.walk().into_iter().filter(is_formed)).into_iter().rev() {
+        if dispatch.name() == "flow.dispatch.region" && is_unfit(dispatch, dispatch, options) {
+            open(dispatch);
+        } else if let Some(body) = workgroups::body_of(dispatch).filter(|&body| is_unfit(dispatch, body, options)) {
+            workgroups::open(dispatch, body)?;
+            has_slices = true;
+        }
+    }
+    if has_slices { unit.runner.run(function, "resolve-shaped-type-result-dims, canonicalize, cse") } else { Ok(()) }
 }
 
-fn is_unfit(region: Op) -> bool {
-    let inside = region.walk();
-    let tensors = inside.iter().flat_map(|op| op.operands()).filter(|own| own.r#type().shape().is_some());
+fn is_unfit(dispatch: Op, body: Op, options: &Options) -> bool {
+    let (inside, ops) = (dispatch.walk(), body.children());
+    let tensors = inside.iter().flat_map(|op| op.operands()).filter(is_tensor);
     let inputs: HashSet<_> = tensors.filter(|own| !inside.contains(&own.owner())).collect();
-    inputs.len() + region.results().len() > MAX_OPERANDS || region.children().into_iter().any(needs_rewrite)
+    let structured = ops.iter().copied().filter(|&op| rows::is_structured(op));
+    let (products, others): (Vec<_>, Vec<_>) =
+        structured.filter_map(|op| read_generic(op).ok()).partition(|own| own.is_contraction());
+    let is_attention = products.len() > 1 && !body.children_named("linalg.softmax").is_empty();
+    inputs.len() + dispatch.results().len() > MAX_OPERANDS
+        || others.iter().map(|own| cycles(&own.body, options)).sum::<f64>() > MAX_CYCLES
+        || is_attention
+        || ops.into_iter().any(needs_rewrite)
+}
+
+fn is_tensor(value: &Value) -> bool {
+    value.r#type().shape().is_some()
 }
 
 fn needs_rewrite(op: Op) -> bool {
+    let is_beside = |other: Op| other.shares_block_with(op) && rows::is_structured(other);
     match op.name() {
+        _ if op.results().is_empty() => false,
+        "affine.apply" | "affine.min" | "affine.max" | "tensor.dim" => false,
+        "tensor.empty" | "tensor.cast" | "linalg.fill" => false,
         "linalg.pack" => op.operands().len() > 2,
-        "linalg.unpack" | "tensor.pad" | "tensor.concat" => true,
-        _ if rows::is_structured(op) => read_generic(op).is_err() || rows::reread_results(op).next().is_some(),
-        name => name.starts_with("iree_linalg_ext.") || rows::is_long_softmax(op),
+        "linalg.softmax" => rows::is_long_softmax(op),
+        // These become strides beside a load or a store.
+        "tensor.extract_slice" | "tensor.expand_shape" | "tensor.collapse_shape" => {
+            let stores = |user: Op| user.results().is_empty() && op.name() != "tensor.extract_slice";
+            is_beside(op.operands()[0].owner()) && !op.results()[0].users().into_iter().all(stores)
+        }
+        _ if rows::is_structured(op) => !is_plain(op),
+        name => !["arith.", "math.", "flow.dispatch.", "iree_tensor_ext."].iter().any(|own| name.starts_with(own)),
     }
+}
+
+/// Whether DMAs can follow a structured op's operands, and lanes can take its terms in any order.
+fn is_plain(op: Op) -> bool {
+    if read_generic(op).is_err() || rows::reread_results(op).next().is_some() || subbyte::needs_bytes(op) {
+        return false;
+    }
+    let f = Formula::before(op);
+    let is_plain = |own: &Statement| {
+        (own.over.is_empty() || f.fold(own).is_some())
+            && f.only_walks(&[own.term])
+            && f.counted_loops(own.term).is_empty()
+    };
+    f.statements(op).is_none_or(|all| all.iter().all(is_plain))
 }
 
 fn open(region: Op) {

@@ -39,7 +39,9 @@ pub fn as_integers(function: Op) -> Result<()> {
     }
     generics().flat_map(scalar_ops).try_for_each(compute_in_f32)?;
     Passes::run_apart(function, CONVERT_BITS)?;
-    generics().filter(|op| scalar_ops(*op).all(only_moves)).try_for_each(retype)?;
+    generics()
+        .filter(|op| scalar_ops(*op).all(only_moves))
+        .try_for_each(|op| Site(op).replace_by_bits(bits_of, retype))?;
     Passes::run_apart(function, "canonicalize")
 }
 
@@ -57,8 +59,7 @@ pub fn move_as_bytes(function: Op) -> Result<()> {
             user.set_operand(at, bits_of(constant, Site(user))?);
         }
     }
-    let ops = function.walk().into_iter().filter(|op| !constants.contains(op));
-    let values = ops.flat_map(|op| op.blocks().into_iter().flat_map(|block| block.arguments()).chain(op.results()));
+    let values = function.walk().into_iter().filter(|op| !constants.contains(op)).flat_map(Op::values);
     values.filter(|own| own.r#type().to_string().contains("f8E")).try_for_each(|own| storage::retype(own, "i8"))
 }
 
@@ -136,20 +137,7 @@ fn bits_of<'c>(value: Value<'c>, site: Site<'c>) -> Result<Value<'c>> {
     }
 }
 
-fn retype(op: Op) -> Result<()> {
-    let (site, copy) = (Site(op), op.insert_before(op.cloned()));
-    let inside = copy.walk();
-    for &inner in &inside {
-        for (at, operand) in inner.operands().into_iter().enumerate().filter(|own| !inside.contains(&own.1.owner())) {
-            inner.set_operand(at, bits_of(operand, Site(copy))?);
-        }
-    }
-    for value in inside.into_iter().flat_map(Op::results).chain(copy.body()?.arguments()) {
-        integer(value).map_or(Ok(()), |bits| storage::retype(value, bits))?;
-    }
-    let result = |(new, old)| match integer(old) {
-        Some(_) => site.recast("bitcast", new, &Size::all_of(new), Value::r#type(old).element_type()).map(Some),
-        None => Ok(Some(new)),
-    };
-    site.replace(&copy.results().into_iter().zip(op.results()).map(result).collect::<Result<Vec<_>>>()?)
+fn retype(copy: Op) -> Result<()> {
+    let mut values = copy.walk().into_iter().flat_map(Op::values);
+    values.try_for_each(|value| integer(value).map_or(Ok(()), |bits| storage::retype(value, bits)))
 }

@@ -74,8 +74,14 @@ impl<'c> Storage<'c> {
     }
 }
 
-/// Each argument of a dispatch's region, with the operand and the result that it stands for.
+/// Each argument of a dispatch's region, with what it stands for.
 fn bindings<'c>(dispatch: Op<'c>) -> Vec<(Value<'c>, Vec<Value<'c>>)> {
+    let arguments = dispatch.blocks().first().map(|block| block.arguments()).unwrap_or_default();
+    arguments.into_iter().zip(bound_values(dispatch)).collect()
+}
+
+/// For each argument that a dispatch passes, the operand and the result that it stands for.
+pub fn bound_values<'c>(dispatch: Op<'c>) -> Vec<Vec<Value<'c>>> {
     let mut outside: Vec<Vec<Value>> =
         dispatch.segment(1).unwrap_or_default().into_iter().map(|own| vec![own]).collect();
     let ties = dispatch.attr("tied_operands").and_then(Attr::integers).unwrap_or_default();
@@ -85,8 +91,7 @@ fn bindings<'c>(dispatch: Op<'c>) -> Vec<(Value<'c>, Vec<Value<'c>>)> {
             None => outside.push(vec![result]),
         }
     }
-    let arguments = dispatch.blocks().first().map(|block| block.arguments()).unwrap_or_default();
-    arguments.into_iter().zip(outside).collect()
+    outside
 }
 
 /// Whether an op is a dispatch whose result takes the tensor's place.

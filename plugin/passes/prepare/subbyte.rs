@@ -41,28 +41,30 @@ fn shift(f: &Formula, within: usize, bits: i64) -> NodeId {
 
 /// A tensor of `element`, which extends the signs of the packed one.
 fn unpacked<'c>(tensor: Value<'c>, bits: i64, element: Element, user: Op<'c>) -> Result<Value<'c>> {
+    let (site, sizes, producer) = (Site(user), Size::all_of(tensor), tensor.owner());
+    let extended =
+        |value: Value<'c>, to: &str| site.op(to, |names| format!("arith.extsi {} to {to}", names.typed(value)));
+    let is_ragged = || tensor.r#type().shape().is_some_and(|sizes| sizes.iter().product::<i64>() * bits % 8 != 0);
+    match producer.name() {
+        "tensor.empty" => site.empty(&sizes, element),
+        _ if bits == 1 => from_bytes(tensor, bits, element, user),
+        "linalg.fill" => site.filled_with(&sizes, extended(producer.operand(0)?, &element.to_string())?),
+        // A slice may start or end within a byte.
+        "tensor.extract_slice" => {
+            let whole = unpacked(producer.operand(0)?, bits, element, user)?;
+            let slice = user.insert_before(producer.cloned());
+            slice.set_operand(0, whole);
+            retype(slice.result()?, element).and_then(|()| slice.result())
+        }
+        // IREE cannot store a constant that is not whole bytes, but folds this.
+        "arith.constant" if is_ragged() => extended(tensor, &tensor_type(&sizes, element)),
+        _ => from_bytes(tensor, bits, element, user),
+    }
+}
+
+fn from_bytes<'c>(tensor: Value<'c>, bits: i64, element: Element, user: Op<'c>) -> Result<Value<'c>> {
     let f = &Formula::before(user);
-    if tensor.owner().name() == "tensor.empty" {
-        return f.site.empty(&Size::all_of(tensor), element);
-    }
-    if tensor.owner().name() == "linalg.fill" && bits > 1 {
-        let start = tensor.owner().operand(0)?;
-        let byte = f.site.op(element, |names| format!("arith.extsi {} to {element}", names.typed(start)))?;
-        return f.site.filled_with(&Size::all_of(tensor), byte);
-    }
-    // A slice may start or end within a byte.
-    if tensor.owner().name() == "tensor.extract_slice" && bits > 1 {
-        let whole = unpacked(tensor.owner().operand(0)?, bits, element, user)?;
-        let slice = user.insert_before(tensor.owner().cloned());
-        slice.set_operand(0, whole);
-        return retype(slice.result()?, element).and_then(|()| slice.result());
-    }
     let (loops @ [byte, within], ragged) = loops(f, tensor, bits)?;
-    // IREE cannot store a constant that is not whole bytes, but folds this.
-    if ragged.is_some() && bits > 1 && tensor.owner().name() == "arith.constant" {
-        let of = tensor_type(&Size::all_of(tensor), element);
-        return f.site.op(&of, |names| format!("arith.extsi {} to {of}", names.typed(tensor)));
-    }
     let bytes = f.read(f.site.recast("bitcast", tensor, &[f.extent(byte)], Element::I8)?, &[f.index(byte)]);
     let shifted = f.apply(Plain::ShRU, f.bits_as(bytes, Element::I32), shift(f, within, bits));
     let on_top = f.apply_by(Plain::ShL, shifted, 32 - bits);

@@ -12,6 +12,7 @@ from .function import Extent, Function, Generic
 from .graphs import Graph, Layers
 from .numbers import bits, is_float
 from .operands import ELEMENTS, deliver, source
+from .rarities import Rarities
 from .rewrites import Rewrites
 
 # This many cases in a row have the same flags, so that one module holds them.
@@ -32,6 +33,8 @@ FOLDS = {
 }
 PIPELINES = {"auto": 10, "pack": 1, "pad-pack": 2, "pack-peel": 2, "pack-peel-4-level-tiling": 2}
 PIPELINES |= {"conv-decompose": 1, "general-copy": 1}
+KEEP_PADS = [f"--iree-dispatch-creation-enable-fuse-padding-into-linalg-{x}-ops" for x in ("consumer", "producer")]
+KEEP_PADS += ["--iree-flow-enable-pad-handling"]
 SHORT_BODY, LONG_BODY = {0: 6, 1: 2, 2: 1, 3: 1}, {0: 1, 1: 4, 2: 4, 3: 3, 5: 2, 8: 1, 12: 0.3}
 
 
@@ -294,9 +297,12 @@ class Writer:
     def rewrite(self, choices):
         return Rewrites(self.function, choices, self.loops(choices, {2: 6, 1: 2, 3: 4}, 6000)).results()
 
+    def rarity(self, choices):
+        return Rarities(self.function, choices, self.loops(choices, {2: 6, 1: 2, 3: 4}, 6000)).results()
+
 
 KINDS = {"map": 18, "reduction": 17, "contraction": 38, "convolution": 15, "rows": 8, "chain": 4, "graph": 12}
-KINDS |= {"rewrite": 20, "layers": 3}
+KINDS |= {"rewrite": 20, "layers": 3, "rarity": 4}
 
 
 @dataclass
@@ -313,8 +319,8 @@ class Case:
     def name(self):
         return self.runs[0].name
 
-    def text(self):
-        return self.runs[0].text()
+    def text(self, may_form=True):
+        return self.runs[0].text(may_form)
 
 
 def generate(seed, number, fixed=None, only=None):
@@ -323,6 +329,7 @@ def generate(seed, number, fixed=None, only=None):
     own = settings(shared)
     flags = [f"--iree-amdaie-{name}={value}" for name, value in own.items()]
     flags += ["--iree-dispatch-creation-enable-aggressive-fusion"] * shared.chance("fusion", 0.15)
+    flags += [shared.pick("pads", KEEP_PADS)] if shared.chance("keeps pads", 0.1) else []
     flags += ["--iree-amdaie-chain=false"] * shared.chance("unchained", 0.1)
     environment = {"AMDAIE_JITTER": str(number // GROUP), "AMDAIE_RELOAD": str(int(shared.chance("reload", 0.1)))}
     environment["AMDAIE_NO_PACKETS"] = str(int(shared.chance("no packets", 0.1)))
@@ -339,6 +346,7 @@ def generate(seed, number, fixed=None, only=None):
         function = Function(f"case{number}", zlib.crc32(choices.seed.encode()), own["precision"], coarse)
         function.has_specials = choices.chance("infinities", 0.08)
         function.hides_offsets = choices.chance("run-time offsets", 0.3)
+        function.is_formed = choices.chance("formed", 0.04)
         with np.errstate(all="ignore"):
             for at, result in enumerate(getattr(Writer(function, len(runs)), kind)(choices / kind)):
                 deliver(function, choices / f"result{at}", result)

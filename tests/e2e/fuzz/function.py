@@ -63,6 +63,8 @@ class Function:
         # Whether the offsets of slices are known only at run time.
         self.hides_offsets = False
         self.has_gather = False
+        # Whether the user has put all ops into one dispatch.
+        self.is_formed = False
 
     def fresh(self):
         self.count += 1
@@ -73,10 +75,15 @@ class Function:
         self.lines.append(f"{name} = {text}")
         return name
 
-    def text(self):
+    def text(self, may_form=True):
         parameters = listed(f"{x.name}: {x.type}" for x in self.arguments)
         types = listed(x.type for x in self.results)
-        body = "\n  ".join([*self.lines, f"return {listed(x.name for x in self.results)} : {types}"])
+        lines = [*self.lines, f"return {listed(x.name for x in self.results)} : {types}"]
+        if may_form and self.is_formed and "?" not in types:
+            names = listed(f"%formed{at}" for at in range(len(self.results)))
+            region = [f"{names} = flow.dispatch.region -> ({types}) {{", *lines[:-1], f"flow.{lines[-1]}", "}"]
+            lines = [*region, f"return {names} : {types}"]
+        body = "\n  ".join(lines)
         return f"func.func @{self.name}({parameters}) -> ({types}) {{\n  {body}\n}}\n"
 
     def random(self, extents, element):

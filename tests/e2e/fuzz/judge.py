@@ -73,7 +73,7 @@ def _run(tools, module, cases):
 
 def _reference_text(cases):
     """llvm-cpu often fails to link `fminf`. The two kinds of minimum differ only on NaNs, which are not compared."""
-    return re.sub(r"(min|max)numf", r"\1imumf", "".join(case.text() for case in cases))
+    return re.sub(r"(min|max)numf", r"\1imumf", "".join(case.text(may_form=False) for case in cases))
 
 
 def _is_as_without_the_plugin(tools, case, runs):

@@ -26,13 +26,15 @@ ORDERS = {
 class Rewrites:
     """Each form starts from `x`, and works along its dimension `axis`, which is static unless it says otherwise."""
 
+    forms, along_any = FORMS, ALONG_ANY
+
     def __init__(self, function, choices, extents):
         self.function, self.choices = function, choices
         self.axis = choices.number("axis", 0, len(extents) - 1)
-        self.form = choices.pick("form", FORMS)
+        self.form = choices.pick("form", self.forms)
         self.element = choices.pick("type", ELEMENTS)
         self.extents = list(extents)
-        if self.form not in ALONG_ANY and extents[self.axis].dynamic:
+        if self.form not in self.along_any and extents[self.axis].dynamic:
             self.extents[self.axis] = Extent(24)
 
     def results(self):
@@ -122,7 +124,9 @@ class Rewrites:
         count = Extent(choices.pick("count", {1: 4, 2: 1, 5: 1, 32: 2}), choices.chance("dynamic count", 0.15))
         x, updates = self.input(choices, extents), self.input(choices / "updates", [count, *extents[1:]])
         places = self.positions(choices / "index", [count], extents[0].size)
-        adds = not is_float(self.element) and choices.chance("adds", 0.4)
+        return [self.scattered(x, updates, places, adds=not is_float(self.element) and choices.chance("adds", 0.4))]
+
+    def scattered(self, x, updates, places, adds):
         result = x.numbers.moved(np.array)
         for at, place in enumerate(places.numbers.value):
             result.value[place] = updates.numbers.value[at] + (result.value[place] if adds else 0)
@@ -134,7 +138,7 @@ class Rewrites:
             f"{x.element}):\n    {f'{total} = arith.addi {new}, {old} : {x.element}' * adds}\n    "
             f"iree_linalg_ext.yield {total if adds else new} : {x.element}\n  }} -> {x.type}"
         )
-        return [Value(name, Numbers.exactly(x.element, result.value) if adds else result, extents)]
+        return Value(name, Numbers.exactly(x.element, result.value) if adds else result, x.extents)
 
     def joined(self, parts):
         extents = [*parts[0].extents[:-1], Extent(sum(x.extents[-1].size for x in parts))]
@@ -345,12 +349,12 @@ class Rewrites:
         return [Value(name, packed.numbers.moved(plain), x.extents)]
 
     def subbytes(self, choices):
-        """A map on packed bits or on `i4`, whose bytes the caller gives and gets."""
-        function, width = self.function, choices.pick("bits", [1, 4])
+        """A map on packed bits, `i2` or `i4`, whose bytes the caller gives and gets."""
+        function, width = self.function, choices.pick("bits", [1, 4, 2])
         rows, columns = 8 * choices.number("rows", 1, 5), choices.pick("columns", [8, 64, 5, 36])
-        of = f"tensor<{rows}x{columns}x{'i4' if width == 4 else 'i1, #iree_encoding.packed_storage'}>"
+        of = f"tensor<{rows}x{columns}xi{width}{', #iree_encoding.packed_storage' * (width == 1)}>"
         x, y = (function.argument([Extent(rows * columns * width // 8)], "i8") for _ in "xy")
-        op, result = choices.pick("op", ["xori", "andi"] + ["addi", "muli"] * (width == 4)), 0
+        op, result = choices.pick("op", ["xori", "andi"] + ["addi", "muli"] * (width > 1)), 0
         for shift in range(0, 8, width):
             a, b = (Numbers.exactly("i32", own.numbers.value >> shift) for own in (x, y))
             result |= (apply(f"arith.{op}", "i32", a, b).value & (2**width - 1)) << shift

@@ -70,9 +70,9 @@ class Tools:
         return done.stdout
 
     def compile_for_cpu(self, text, flags, options=REFERENCE):
-        return self._compile(
-            text, ["--iree-hal-target-backends=llvm-cpu", *options, *(flag for flag in flags if "amdaie" not in flag)]
-        )
+        """llvm-cpu often fails on a pad in a dispatch, so no flag may keep one."""
+        flags = [flag for flag in flags if "amdaie" not in flag and "-pad" not in flag]
+        return self._compile(text, ["--iree-hal-target-backends=llvm-cpu", *options, *flags])
 
     def compile(self, text, flags):
         """The module, and the report's dispatches."""

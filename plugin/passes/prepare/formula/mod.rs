@@ -310,12 +310,16 @@ impl<'c> Formula<'c> {
         self.rewrite(root, |id, copy| pairs.iter().find(|pair| pair.0 == id).map_or(copy, |pair| pair.1))
     }
 
-    /// The position of `digits` in row-major order. Only the first of `sizes` may be dynamic.
-    pub fn linearize(&self, digits: &[NodeId], sizes: &[Size]) -> Option<NodeId> {
+    /// The position of `digits` in row-major order. Each of `sizes` but the first is fixed or computed.
+    pub fn linearize(&self, digits: &[NodeId], sizes: &[Size<'c>]) -> Option<NodeId> {
         let mut digits = digits.iter().zip(sizes).filter(|(_, size)| size.fixed() != Some(1));
         let Some((&first, _)) = digits.next() else { return Some(self.integer(Element::I64, 0)) };
-        digits.try_fold(first, |high, (&digit, size)| {
-            Some(self.apply(Plain::AddI, self.apply_by(Plain::MulI, high, size.fixed()?), digit))
+        digits.try_fold(first, |high, (&digit, &size)| {
+            let scaled = match size.fixed() {
+                Some(size) => self.apply_by(Plain::MulI, high, size),
+                None => self.apply(Plain::MulI, high, self.size(size)?),
+            };
+            Some(self.apply(Plain::AddI, scaled, digit))
         })
     }
 

@@ -73,7 +73,11 @@ impl<'c> Span<'c> {
 
     /// Those of a `tensor.extract_slice` or a `tensor.insert_slice`.
     pub fn read(op: Op<'c>) -> Option<Vec<Span<'c>>> {
-        let first = if op.name() == "tensor.insert_slice" { 2 } else { 1 };
+        Span::listed(op, if op.name() == "tensor.insert_slice" { 2 } else { 1 })
+    }
+
+    /// Those of an op whose dynamic offsets are the operands of the group `first`.
+    pub fn listed(op: Op<'c>, first: usize) -> Option<Vec<Span<'c>>> {
         let sizes = |at: usize, name: &str| Size::listed(op, first + at, name);
         let (offsets, steps) = (sizes(0, "static_offsets")?, sizes(2, "static_strides")?);
         let spans = sizes(1, "static_sizes")?.into_iter().zip(offsets).zip(steps);
@@ -199,7 +203,12 @@ impl<'c> Site<'c> {
         if spans == Span::all_of(tensor) {
             return Ok(tensor);
         }
-        let of = tensor_type(&Vec::from_iter(spans.iter().map(|span| span.size)), tensor.r#type().element_type());
+        let sizes = Vec::from_iter(spans.iter().map(|span| span.size));
+        self.slice_as(tensor, spans, tensor_type(&sizes, tensor.r#type().element_type()))
+    }
+
+    /// The same as a tensor of type `of`, which may lack dimensions of size 1.
+    pub fn slice_as(self, tensor: Value<'c>, spans: &[Span<'c>], of: impl Display) -> Result<Value<'c>> {
         self.op(&of, |names| {
             format!("tensor.extract_slice {}{} : {} to {of}", names.of(tensor), names.spans(spans), tensor.r#type())
         })
@@ -275,6 +284,29 @@ impl<'c> Site<'c> {
         self.op(of, |names| {
             format!("iree_tensor_ext.compute_barrier.end {} : {} -> {of}", names.of(tensor), names.shaped(tensor))
         })
+    }
+
+    /// Replaces the op by a copy on other types of the same width. `convert` gives each value that the copy takes from
+    /// outside, `retype` changes those within it, and its results are cast back.
+    pub fn replace_by_bits(
+        self,
+        convert: impl Fn(Value<'c>, Site<'c>) -> Result<Value<'c>>,
+        retype: impl FnOnce(Op<'c>) -> Result<()>,
+    ) -> Result<()> {
+        let copy = self.0.insert_before(self.0.cloned());
+        let inside = copy.walk();
+        for &inner in &inside {
+            for (at, operand) in inner.operands().into_iter().enumerate().filter(|own| !inside.contains(&own.1.owner()))
+            {
+                inner.set_operand(at, convert(operand, Site(copy))?);
+            }
+        }
+        retype(copy)?;
+        let result = |(new, old): (Value<'c>, Value<'c>)| match new.r#type() == old.r#type() {
+            true => Ok(Some(new)),
+            false => self.recast("bitcast", new, &Size::all_of(new), old.r#type().element_type()).map(Some),
+        };
+        self.replace(&copy.results().into_iter().zip(self.0.results()).map(result).collect::<Result<Vec<_>>>()?)
     }
 
     /// Gives the op's results their new values, and erases it with the ops that only it needed.

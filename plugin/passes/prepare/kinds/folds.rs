@@ -152,11 +152,8 @@ impl<'c> Fold<'_, 'c> {
     fn position(&self, over: &[usize]) -> Result<Option<NodeId>> {
         let f = self.formula;
         or_leave!(f.points(over).is_none_or(|points| points < i32::MAX.into()).then_some(()));
-        let mut position = f.index(*or_leave!(over.first()));
-        for &at in &over[1..] {
-            position = f.apply(Plain::AddI, f.apply(Plain::MulI, position, f.count(&[at])?), f.index(at));
-        }
-        Ok(Some(f.cast(position, Element::I32)))
+        let sizes = f.extents(over).into_iter().map(|size| f.site.product([size])).collect::<Result<Vec<_>>>()?;
+        Ok(f.linearize(&f.indices(over), &sizes).map(|position| f.cast(position, Element::I32)))
     }
 
     /// The conditions under which a body replaces the running value, and what with.

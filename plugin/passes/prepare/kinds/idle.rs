@@ -1,25 +1,20 @@
 //! A reduced loop that its term does not vary with, as in a sum of ones. The term is combined with itself in one step.
 
+use aie_ir::Element;
 use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain};
-use aie_ir::{Element, LoopKind};
 use aie_tile::graph::identity;
 
+use super::or_leave;
 use crate::error::Result;
-use crate::ir::body::read_generic;
-use crate::mlir::{Op, Value};
+use crate::mlir::Value;
 use crate::passes::prepare::formula::site::Size;
 use crate::passes::prepare::formula::{Formula, Statement};
 
-pub fn drop_idle_loops(op: Op) -> Result<()> {
-    if op.name() != "linalg.generic" || !read_generic(op).is_ok_and(|own| own.loops.contains(&LoopKind::Reduction)) {
-        return Ok(());
-    }
-    let f = &Formula::before(op);
-    let fold = |statement: Statement| Fold::of(f, statement);
-    let folds = f.statements(op).and_then(|all| all.into_iter().map(fold).collect::<Option<Vec<_>>>());
-    let Some(folds) = folds.filter(|all| all.iter().any(|own| !own.idle.is_empty())) else { return Ok(()) };
+pub fn drop_idle_loops(f: &Formula, statements: &[Statement]) -> Result<Option<()>> {
+    let folds = statements.iter().map(|statement| Fold::of(f, statement)).collect::<Option<Vec<_>>>();
+    let folds = or_leave!(folds.filter(|all| all.iter().any(|own| !own.idle.is_empty())));
     let results = folds.iter().map(|fold| fold.write(f).map(Some));
-    f.site.replace(&results.collect::<Result<Vec<_>>>()?)
+    f.site.replace(&results.collect::<Result<Vec<_>>>()?).map(Some)
 }
 
 struct Fold {
@@ -32,8 +27,8 @@ struct Fold {
 }
 
 impl Fold {
-    fn of(f: &Formula, statement: Statement) -> Option<Fold> {
-        let (op, term) = f.fold(&statement).filter(|&(_, term)| f.only_walks(&[term]))?;
+    fn of(f: &Formula, statement: &Statement) -> Option<Fold> {
+        let (op, term) = f.fold(statement).filter(|&(_, term)| f.only_walks(&[term]))?;
         let (place, neutral) = (statement.place, f.constant(identity(op, f.element(term))?));
         let term = f.inlined(term, |producer| producer.name() == "linalg.fill");
         let varying = f.loops_of(&[term]);

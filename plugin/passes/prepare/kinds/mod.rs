@@ -28,13 +28,14 @@ mod trials;
 mod updates;
 mod winograd;
 
+use aie_ir::LoopKind;
 pub use fills::spell_elements;
-pub use idle::drop_idle_loops;
-pub use recurrence::write_out;
 pub use siblings::{is_alone, turn_weights};
 pub use sources::is_fixed;
 
+use super::formula::Formula;
 use crate::error::Result;
+use crate::ir::body::read_generic;
 use crate::mlir::Op;
 use crate::passes::Unit;
 
@@ -127,6 +128,19 @@ pub fn rewrite(function: Op, unit: &Unit) -> Result<()> {
         siblings::join(function)?;
     }
     Ok(())
+}
+
+/// Rewrites a reduction that lanes and steps cannot take: one with an idle loop, or whose order matters.
+pub fn spell_reduction(op: Op) -> Result<()> {
+    if op.name() != "linalg.generic" || !read_generic(op).is_ok_and(|own| own.loops.contains(&LoopKind::Reduction)) {
+        return Ok(());
+    }
+    let f = &Formula::before(op);
+    let Some(statements) = f.statements(op) else { return Ok(()) };
+    match idle::drop_idle_loops(f, &statements)? {
+        Some(()) => Ok(()),
+        None => recurrence::write_out(f, &statements),
+    }
 }
 
 /// The ops on tensors that IREE has yet to put into dispatches.

@@ -1,23 +1,16 @@
 //! A short reduction whose terms may not be reordered, such as Horner's rule. Its steps are written out as maps.
 
+use aie_ir::Element;
 use aie_ir::body::NodeId;
-use aie_ir::{Element, LoopKind};
 
 use crate::error::Result;
-use crate::ir::body::read_generic;
-use crate::mlir::Op;
 use crate::passes::prepare::formula::{Formula, Statement};
 use crate::passes::prepare::oversize::PART_INPUTS;
 
 /// Every few steps are a dispatch, so a long one is left to the CPU.
 pub const MAX_STEPS: i64 = 64;
 
-pub fn write_out(op: Op) -> Result<()> {
-    if op.name() != "linalg.generic" || !read_generic(op).is_ok_and(|own| own.loops.contains(&LoopKind::Reduction)) {
-        return Ok(());
-    }
-    let f = &Formula::before(op);
-    let Some(statements) = f.statements(op) else { return Ok(()) };
+pub fn write_out(f: &Formula, statements: &[Statement]) -> Result<()> {
     let (over, terms) = (&statements[0].over, Vec::from_iter(statements.iter().map(|own| own.term)));
     let is_ordered = |own: &Statement| own.term != own.place && f.fold(own).is_none();
     let is_due =
@@ -42,7 +35,7 @@ pub fn write_out(op: Op) -> Result<()> {
         states = terms.iter().map(|&term| f.substitute(term, &pairs)).collect();
         if (step + 1) % steps_in_a_map == 0 || step + 1 == steps {
             results.clear();
-            for (state, statement) in states.iter_mut().zip(&statements) {
+            for (state, statement) in states.iter_mut().zip(statements) {
                 let tensor = f.overwrite(statement.place, *state)?;
                 *state = f.read(f.site.barrier(tensor)?, &f.operands(statement.place));
                 results.push(Some(tensor));
