@@ -65,3 +65,24 @@ def test_a_slice_of_any_length_is_assigned_in_place(tmp_path, length, step):
     dispatches, profiles = onnx_models.compare(tmp_path, assignment(length, step), calls)
     assert {own["kind"] for own in dispatches} <= {"map", "copy"}
     assert [own["commands"] for own in profiles] == [1, 1]
+
+
+ADAPTIVE_POOL = """
+func.func @main(%x: tensor<2x8xHEIGHTx?xf32>) -> tensor<2x8x7x3xf32> {
+  %picture = torch_c.from_builtin_tensor %x : tensor<2x8xHEIGHTx?xf32> -> !torch.vtensor<[2,8,HEIGHT,?],f32>
+  %rows = torch.constant.int 7
+  %columns = torch.constant.int 3
+  %sizes = torch.prim.ListConstruct %rows, %columns : (!torch.int, !torch.int) -> !torch.list<int>
+  %means = torch.aten.adaptive_avg_pool2d %picture, %sizes
+      : !torch.vtensor<[2,8,HEIGHT,?],f32>, !torch.list<int> -> !torch.vtensor<[2,8,7,3],f32>
+  %y = torch_c.to_builtin_tensor %means : !torch.vtensor<[2,8,7,3],f32> -> tensor<2x8x7x3xf32>
+  return %y : tensor<2x8x7x3xf32>
+}"""
+
+
+@pytest.mark.parametrize("height", ["?", "13"])
+def test_a_picture_of_any_size_is_pooled_adaptively(tmp_path, height):
+    """With a CPU to fall back on, a search would go there."""
+    source = ADAPTIVE_POOL.replace("HEIGHT", height)
+    outcome = compare(tmp_path, source, fallback=True, extents=(1, 5, 21, 45))
+    assert {own["placement"] for own in outcome.dispatches} == {"npu"} and outcome.program.profile()["commands"] == 1

@@ -105,6 +105,25 @@ def test_a_constant_need_not_be_whole_bytes(tmp_path, element):
     np.testing.assert_array_equal(got, (x.reshape(16, 3) + np.array([1, -2, 0])).ravel())
 
 
+@pytest.mark.parametrize("element", ["i3", "i6"])
+def test_other_widths_take_a_byte_each(tmp_path, element):
+    graph = Graph()
+    x = graph.input("16x40xi32")
+    stored = graph.op(f"arith.trunci {x.name} : {x.type} to", x.shape, element)
+    stored = graph.op(f"util.optimization_barrier {stored.name} :", x.shape, element)
+    least = graph.op(f"arith.constant dense<{[-3, 0, 1, 2] * 10}> :", [40], element)
+    turned = graph.generic("ij,j->ji", f"%r = arith.maxsi %a, %b : {element}", stored, least, element=element)
+    compare(tmp_path, graph.source(graph.op(f"arith.extsi {turned.name} : {turned.type} to", turned.shape, "i32")))
+
+
+def test_weights_of_three_bits_are_multiplied(tmp_path):
+    graph = Graph()
+    codes = graph.rng.integers(-4, 4, (32, 16))
+    x, weights = graph.input("16x32xi8"), graph.op(f"arith.constant dense<{codes.tolist()}> :", [32, 16], "i3")
+    x, got = run(tmp_path, graph.source(graph.named("matmul", [x, weights], graph.fill([16, 16], "i32"))))
+    np.testing.assert_array_equal(got, (x.reshape(16, 32) @ codes).ravel())
+
+
 def test_packed_bits_need_not_be_whole_bytes(tmp_path):
     graph, bit = Graph(), "i1, #iree_encoding.packed_storage"
     raw = graph.input("3xi8")

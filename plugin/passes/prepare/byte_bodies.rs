@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use aie_ir::Element;
 
-use super::formula::site::Site;
+use super::formula::site::{Site, Size, tensor_type};
 use super::storage::retype;
 use crate::error::Result;
 use crate::ir::text;
@@ -36,8 +36,38 @@ pub fn admits(generic: Op) -> bool {
     generic.walk().into_iter().skip(1).filter(touches).all(|op| op.parent() == Some(generic) && is_known(op))
 }
 
-/// `is_unpacked` says which operands will be bytes, with their signs extended.
-pub fn widen(generic: Op, is_unpacked: impl Fn(usize) -> bool) -> Result<()> {
+/// Does so for a whole dispatch, where no byte holds several of an integer. IREE stores each in a byte, and casts the
+/// tensors that it loads and stores. Says whether there were any.
+pub fn widen_unpacked(function: Op) -> Result<bool> {
+    let is_odd = |value: &Value| width(*value).is_some_and(|bits| 8 % bits != 0);
+    let is_constant = |op: Op| op.name() == "arith.constant";
+    let touches = |op: &Op| !is_constant(*op) && op.operands().iter().chain(&op.results()).any(is_odd);
+    let ops = Vec::from_iter(function.children().into_iter().filter(touches));
+    let is_known = |op: &Op| match op.name() {
+        "linalg.generic" => admits(*op) && op.results().iter().all(|own| is_odd(own) || width(*own).is_none()),
+        name => name.starts_with("tensor.") && op.region_count() == 0,
+    };
+    if ops.is_empty() || !ops.iter().all(is_known) {
+        return Ok(false);
+    }
+    for op in ops {
+        for (at, own) in
+            op.operands().into_iter().enumerate().filter(|own| is_odd(&own.1) && is_constant(own.1.owner()))
+        {
+            let of = if own.r#type().shape().is_some() { tensor_type(&Size::all_of(own), "i8") } else { "i8".into() };
+            op.set_operand(at, Site(op).op(&of, |names| format!("arith.extsi {} to {of}", names.typed(own)))?);
+        }
+        if let Ok(body) = op.body() {
+            let odd = Vec::from_iter(body.arguments().iter().map(is_odd));
+            widen(op, |at| odd[at], false)?;
+        }
+        op.results().into_iter().filter(is_odd).try_for_each(|own| retype(own, Element::I8))?;
+    }
+    Ok(true)
+}
+
+/// `is_unpacked` says which operands will be bytes, and `is_extended` whether their upper bits will be their signs.
+pub fn widen(generic: Op, is_unpacked: impl Fn(usize) -> bool, is_extended: bool) -> Result<()> {
     let (ops, arguments) = (generic.children(), generic.body()?.arguments());
     let widths: HashMap<Value, i64> =
         ops.iter().flat_map(|op| op.operands()).filter_map(|value| Some((value, width(value)?))).collect();
@@ -48,6 +78,7 @@ pub fn widen(generic: Op, is_unpacked: impl Fn(usize) -> bool) -> Result<()> {
     let running = &arguments[generic.segment(0)?.len()..];
     let ends = ops.last().map(|end| end.operands()).unwrap_or_default();
     let stays_extended = |value: Value| match running.iter().position(|&own| own == value) {
+        _ if !is_extended => false,
         Some(at) => EXTREMA.contains(&mnemonic(ends[at].owner())),
         None => unpacked.clone().any(|own| own == value),
     };

@@ -3,7 +3,7 @@
 //! A dispatch sees neither its weights nor the ops that IREE puts in other dispatches. Here both are in view, and what
 //! is done to a constant is done once, by IREE's constant evaluation.
 
-mod byte_bodies;
+pub mod byte_bodies;
 mod bytes;
 mod constants;
 mod empty;

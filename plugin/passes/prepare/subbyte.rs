@@ -137,7 +137,7 @@ pub fn compute_on_bytes(op: Op) -> Result<()> {
         return Ok(());
     }
     let copy = op.insert_before(op.cloned());
-    byte_bodies::widen(copy, |at| packed_operands.iter().any(|own| own.0 == at))?;
+    byte_bodies::widen(copy, |at| packed_operands.iter().any(|own| own.0 == at), true)?;
     for (at, bits) in packed_operands {
         copy.set_operand(at, unpacked(operands[at], bits, Element::I8, copy)?);
     }

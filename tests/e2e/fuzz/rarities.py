@@ -3,13 +3,13 @@
 import ml_dtypes
 import numpy as np
 
-from .function import Extent, Generic, Value
+from .function import Extent, Generic, Value, listed
 from .numbers import DTYPES, Numbers, is_float
 from .rewrites import Rewrites
 
 FORMS = {"ordered": 3, "forgetful": 2, "small_floats": 2, "long_products": 2, "directed": 1, "assigned": 2}
-FORMS |= {"idle": 1}
-ALONG_ANY = {"forgetful", "small_floats", "long_products", "directed", "idle"}
+FORMS |= {"idle": 1, "pooled": 2}
+ALONG_ANY = {"forgetful", "small_floats", "long_products", "directed", "idle", "pooled"}
 SMALL_FLOATS = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 UNORDERED = {"ugt": np.less_equal, "uge": np.less, "ult": np.greater_equal, "ule": np.greater}
 
@@ -52,6 +52,28 @@ class Rarities(Rewrites):
         generic.read(self.function.argument(self.extents, "i8"))
         x, start = (self.function.argument(self.across(), element) for _ in "xs")
         return generic.fold((f"arith.{choices.pick('op', ['addi', 'xori', 'muli', 'maxsi'])}", generic.read(x), start))
+
+    def pooled(self, choices):
+        """Sums over a few windows that share a dynamic dimension among them, as in adaptive pooling."""
+        function, count = self.function, Extent(choices.number("windows", 2, 7))
+        whole = Extent(self.extents[self.axis].size + count.size, dynamic=True)
+        x, steps = function.argument(self.along(whole), "i32"), Extent(whole.size // count.size, dynamic=True)
+        parts = function.emit(f"arith.constant {count.size} : index")
+        function.sizes[steps] = function.emit(f"arith.divui {function.size(whole)}, {parts} : index")
+        generic = Generic(function, [*self.along(count), steps])
+        generic.read(function.empty([steps], "i8"))
+        generic.lines.append(
+            f"%window = linalg.index {self.axis} : index  %step = linalg.index {len(x.extents)} : index"
+        )
+        generic.lines.append(f"%far = arith.muli %window, {function.size(whole)} : index")
+        generic.lines.append(f"%start = arith.divui %far, {parts} : index  %at = arith.addi %start, %step : index")
+        generic.lines += [f"%i{at} = linalg.index {at} : index" for at in range(len(x.extents))]
+        indices = listed("%at" if at == self.axis else f"%i{at}" for at in range(len(x.extents)))
+        generic.lines.append(f"%term = tensor.extract {x.name}[{indices}] : {x.type}")
+        places = (np.arange(count.size) * whole.size // count.size)[:, None] + np.arange(steps.size)
+        term = x.numbers.moved(lambda x: np.moveaxis(np.take(x, places, self.axis), self.axis + 1, -1))
+        op = choices.pick("op", ["arith.addi", "arith.maxsi"])
+        return generic.fold((op, Value("%term", term), function.filled(self.along(count), "i32", 5)))
 
     def spelt_map(self, inputs, ops, element, want):
         """`ops` compute %end from A and B, and `want` does the same with the inputs' values."""

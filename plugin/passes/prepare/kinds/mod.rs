@@ -26,6 +26,7 @@ mod stretch;
 mod tiles;
 mod trials;
 mod updates;
+mod windows;
 mod winograd;
 
 use aie_ir::LoopKind;
@@ -73,7 +74,7 @@ impl Budget {
 type Rewrite = for<'c> fn(Op<'c>, Budget) -> Result<Option<()>>;
 
 /// Each looks through ops that the later ones would rewrite.
-const REWRITES: [Rewrite; 20] = [
+const REWRITES: [Rewrite; 21] = [
     tiles::rewrite,
     winograd::rewrite,
     scatter::rewrite,
@@ -93,6 +94,7 @@ const REWRITES: [Rewrite; 20] = [
     reversal::rewrite,
     stretch::rewrite,
     resample::rewrite,
+    windows::rewrite,
     gather::rewrite,
 ];
 
