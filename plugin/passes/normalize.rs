@@ -43,7 +43,7 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
 }
 
 /// Gives each result of a generic that only keeps its running value, as a sum of zeros does, its initial value.
-fn skip_idle_results(op: Op) -> bool {
+pub fn skip_idle_results(op: Op) -> bool {
     let Some(body) = op.body().ok().filter(|_| op.name() == "linalg.generic") else { return false };
     let ends = body.terminator().map(Op::operands).unwrap_or_default().into_iter().zip(op.results());
     let starts = body.arguments().into_iter().zip(op.operands());

@@ -80,7 +80,7 @@ func.func @main(%x: tensor<2x8xHEIGHTx?xf32>) -> tensor<2x8x7x3xf32> {
 }"""
 
 
-@pytest.mark.parametrize("height", ["?", "13"])
+@pytest.mark.parametrize("height", ["?", "13", "14"])
 def test_a_picture_of_any_size_is_pooled_adaptively(tmp_path, height):
     """With a CPU to fall back on, a search would go there."""
     source = ADAPTIVE_POOL.replace("HEIGHT", height)

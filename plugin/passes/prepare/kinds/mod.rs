@@ -35,10 +35,12 @@ pub use siblings::{is_alone, turn_weights};
 pub use sources::is_fixed;
 
 use super::formula::Formula;
+use super::formula::site::Site;
 use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::Op;
 use crate::passes::Unit;
+use crate::passes::normalize::skip_idle_results;
 
 /// The array makes this many comparisons in about the time of a command.
 const CHEAP_SEARCH: i64 = 1 << 22;
@@ -136,6 +138,10 @@ pub fn rewrite(function: Op, unit: &Unit) -> Result<()> {
 pub fn spell_reduction(op: Op) -> Result<()> {
     if op.name() != "linalg.generic" || !read_generic(op).is_ok_and(|own| own.loops.contains(&LoopKind::Reduction)) {
         return Ok(());
+    }
+    // IREE can then fold what reads its initial value.
+    if skip_idle_results(op) && op.is_unused() {
+        return Site(op).replace(&[]);
     }
     let f = &Formula::before(op);
     let Some(statements) = f.statements(op) else { return Ok(()) };

@@ -3,6 +3,8 @@
 //! No DMA can follow such a start. So each result passes over the whole dimension, under a mask of its window, and the
 //! dimensions are taken one after another.
 
+use std::collections::HashSet;
+
 use aie_ir::Element;
 use aie_ir::body::{IntPredicate, NodeId, Op as Apply, Plain, Source};
 use aie_tile::graph::identity;
@@ -29,7 +31,7 @@ pub fn rewrite(op: Op, _: Budget) -> Result<Option<()>> {
         (pools.iter().any(Option::is_some) && all().all(|(own, pool)| pool.is_some() || is_steady(own))).then_some(())
     );
     let write = |(own, pool): (&Statement, &Option<Pool>)| match pool {
-        Some(pool) => pool.write(f, own.place).map(Some),
+        Some(pool) => pool.write(f, own).map(Some),
         None => {
             let is_empty = f.compare(IntPredicate::Eq, f.count(&own.over)?, f.integer(Element::I64, 0));
             f.overwrite(own.place, f.select(is_empty, f.initial(own.place), own.term)).map(Some)
@@ -70,12 +72,11 @@ impl Pool {
             window(index).map(|(start, steps)| Window { index, start, steps, whole: f.add_loop(size) })
         });
         let pool = Pool { op, term, windows: windows.collect::<Option<_>>()? };
-        let mut steps = Vec::from_iter(pool.windows.iter().map(|own| own.steps));
-        steps.sort();
-        let long = Vec::from_iter(over.iter().copied().filter(|&at| f.extent(at) != Size::Fixed(1)));
+        let has_own_steps =
+            pool.windows.iter().map(|own| own.steps).collect::<HashSet<_>>().len() == pool.windows.len();
         // Static starts are a table, and then a search is cheaper.
         let is_dynamic = pool.windows.iter().any(|own| f.extent(own.whole).fixed().is_none());
-        (is_dynamic && steps == long && f.only_walks(&[pool.over_wholes(f)])).then_some(pool)
+        (is_dynamic && has_own_steps && f.only_walks(&[pool.over_wholes(f)])).then_some(pool)
     }
 
     fn over_wholes(&self, f: &Formula) -> NodeId {
@@ -83,7 +84,7 @@ impl Pool {
         f.substitute(self.term, &Vec::from_iter(self.windows.iter().flat_map(pairs)))
     }
 
-    fn write<'c>(&self, f: &Formula<'c>, place: NodeId) -> Result<Value<'c>> {
+    fn write<'c>(&self, f: &Formula<'c>, &Statement { place, ref over, .. }: &Statement) -> Result<Value<'c>> {
         let mut term = self.over_wholes(f);
         let neutral = f.constant(identity(self.op, f.element(term)).expect("a fold has one"));
         let is_neutral = |own| own == neutral || self.op == Plain::AddF && f.node(own).source == Source::Constant(0);
@@ -104,7 +105,9 @@ impl Pool {
             let kept = Vec::from_iter(f.loops_of(&[masked]).into_iter().filter(|&at| at != whole));
             term = f.reduce(&kept, self.op, masked, &[whole])?;
         }
-        f.overwrite(place, f.apply(self.op, f.initial(place), f.select(f.all(conditions), term, neutral)))
+        // Evenly spaced windows keep their loops.
+        let over = Vec::from_iter(over.iter().copied().filter(|&at| self.windows.iter().all(|own| own.steps != at)));
+        f.write(&Statement { place, term: f.apply(self.op, place, f.select(f.all(conditions), term, neutral)), over })
     }
 }
 
