@@ -1,7 +1,7 @@
 //! `iree-amdaie-normalize`: leaves loads, generics and stores, with reshapes only beside the loads and stores.
 
 use super::generalize_pack::generalize;
-use super::prepare::{byte_bodies, small_floats};
+use super::prepare::{byte_bodies, skip_idle_results, small_floats};
 use super::{Runner, Unit, complex, scalar_ops};
 use crate::error::Result;
 use crate::mlir::{Op, Value};
@@ -40,16 +40,6 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Gives each result of a generic that only keeps its running value, as a sum of zeros does, its initial value.
-pub fn skip_idle_results(op: Op) -> bool {
-    let Some(body) = op.body().ok().filter(|_| op.name() == "linalg.generic") else { return false };
-    let ends = body.terminator().map(Op::operands).unwrap_or_default().into_iter().zip(op.results());
-    let starts = body.arguments().into_iter().zip(op.operands());
-    let idle = ends.rev().zip(starts.rev()).filter(|((end, _), (running, _))| end == running);
-    idle.clone().for_each(|((_, result), (_, start))| result.replace_uses(start));
-    idle.count() > 0
 }
 
 fn reshapes_between_generics(op: Op) -> bool {

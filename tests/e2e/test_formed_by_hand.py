@@ -43,12 +43,12 @@ def with_loads(graph, result):
     store = f"iree_tensor_ext.dispatch.tensor.store {result.name}, %to, {window} : {result.type} -> {of}"
     names, types = ", ".join(x.name for x in graph.inputs), ", ".join(map(sized, graph.inputs))
     call = f"({names}, %rows) : ({types}, index) -> {sized(result)}"
-    return call, ", ".join(parameters), "\n".join([*lines, *graph.lines, store]).replace("%in", "%loaded")
+    inside = ", ".join(parameters), "\n".join([*lines, *graph.lines, store])
+    return call, *(text.replace("%in", "%loaded") for text in inside)
 
 
 def in_workgroups(graph, result):
     call, parameters, body = with_loads(graph, result)
-    parameters = parameters.replace("%in", "%loaded")
     return formed(graph, result, f"flow.dispatch.workgroups{call} = ({parameters}) {{ {body}\n flow.return }}")
 
 
@@ -58,7 +58,7 @@ def in_executable(graph, result):
       flow.executable.export public @work as("entry") workgroups() -> (index, index, index) {{
         %x, %y, %z = iree_tensor_ext.dispatch.workgroup_count_from_slice()  flow.return %x, %y, %z : index, index, index
       }}
-      builtin.module {{ func.func @work({parameters.replace("%in", "%loaded")}) {{ {body}\n return }} }}
+      builtin.module {{ func.func @work({parameters}) {{ {body}\n return }} }}
     }}"""
     return formed(graph, result, f"flow.dispatch @own::@entry{call}") + executable
 

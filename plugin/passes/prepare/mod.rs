@@ -31,7 +31,7 @@ mod workgroups;
 use aie_ir::Generic;
 use aie_ir::body::{NodeId, Source};
 use aie_plan::{Options, Precision};
-pub use kinds::loose_ops;
+pub use kinds::{loose_ops, skip_idle_results};
 
 use super::{Unit, complex, scalar_ops};
 use crate::error::Result;

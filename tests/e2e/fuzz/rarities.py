@@ -11,7 +11,8 @@ FORMS = {"ordered": 3, "forgetful": 2, "small_floats": 2, "long_products": 2, "d
 FORMS |= {"idle": 1, "pooled": 2}
 ALONG_ANY = {"forgetful", "small_floats", "long_products", "directed", "idle", "pooled"}
 SMALL_FLOATS = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
-UNORDERED = {"ugt": np.less_equal, "uge": np.less, "ult": np.greater_equal, "ule": np.greater}
+UNORDERED = {"ugt": lambda a, b: ~(a <= b), "uge": lambda a, b: ~(a < b)}
+UNORDERED |= {"ult": lambda a, b: ~(a >= b), "ule": lambda a, b: ~(a > b)}
 
 
 class Rarities(Rewrites):
@@ -36,15 +37,7 @@ class Rarities(Rewrites):
 
     def forgetful(self, choices):
         """The greatest or the least float, by a comparison that a NaN wins and then loses."""
-        self.element = self.element if is_float(self.element) else "f32"
-        order, generic = choices.pick("order", list(UNORDERED)), Generic(self.function, self.extents)
-        x, start = generic.read(self.tied(choices)), self.function.argument(self.across(), self.element)
-        best = start.numbers.value
-        for new in np.moveaxis(x.numbers.value, self.axis, 0):
-            best = np.where(UNORDERED[order](new, best), best, new)
-        generic.lines.append(f"%wins = arith.cmpf {order}, {x.name}, TOTAL : {x.element}")
-        result = Numbers.exactly(x.element, np.expand_dims(best, self.axis))
-        return [generic.spelt(start, [f"arith.select %wins, {x.name}, TOTAL"], result)]
+        return self.extreme(choices, UNORDERED)
 
     def idle(self, choices):
         """A reduction whose term does not vary along the axis. Only an unused operand has that loop."""

@@ -292,14 +292,14 @@ class Rewrites:
         x.numbers = Numbers.exactly(x.element, values)
         return x
 
-    def extreme(self, choices):
-        """The greatest or the least float, by a comparison that a NaN never wins."""
+    def extreme(self, choices, orders=ORDERS[True]):
+        """The greatest or the least float. A NaN never wins one of the default `orders`."""
         self.element = self.element if is_float(self.element) else "f32"
-        order, generic = choices.pick("order", list(ORDERS[True])), Generic(self.function, self.extents)
+        order, generic = choices.pick("order", list(orders)), Generic(self.function, self.extents)
         x, start = generic.read(self.tied(choices)), self.function.argument(self.across(), self.element)
         best = start.numbers.value
         for new in np.moveaxis(x.numbers.value, self.axis, 0):
-            best = np.where(ORDERS[True][order](new, best), new, best)
+            best = np.where(orders[order](new, best), new, best)
         generic.lines.append(f"%wins = arith.cmpf {order}, {x.name}, TOTAL : {x.element}")
         result = Numbers.exactly(x.element, np.expand_dims(best, self.axis))
         return [generic.spelt(start, [f"arith.select %wins, {x.name}, TOTAL"], result)]

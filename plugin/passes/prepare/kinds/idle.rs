@@ -6,9 +6,19 @@ use aie_tile::graph::identity;
 
 use super::or_leave;
 use crate::error::Result;
-use crate::mlir::Value;
+use crate::mlir::{Op, Value};
 use crate::passes::prepare::formula::site::Size;
 use crate::passes::prepare::formula::{Formula, Statement};
+
+/// Gives each result of a generic that only keeps its running value, as a sum of zeros does, its initial value.
+pub fn skip_idle_results(op: Op) -> bool {
+    let Some(body) = op.body().ok().filter(|_| op.name() == "linalg.generic") else { return false };
+    let ends = body.terminator().map(Op::operands).unwrap_or_default().into_iter().zip(op.results());
+    let starts = body.arguments().into_iter().zip(op.operands());
+    let idle = ends.rev().zip(starts.rev()).filter(|((end, _), (running, _))| end == running);
+    idle.clone().for_each(|((_, result), (_, start))| result.replace_uses(start));
+    idle.count() > 0
+}
 
 pub fn drop_idle_loops(f: &Formula, statements: &[Statement]) -> Result<Option<()>> {
     let folds = statements.iter().map(|statement| Fold::of(f, statement)).collect::<Option<Vec<_>>>();

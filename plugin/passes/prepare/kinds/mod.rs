@@ -31,6 +31,7 @@ mod winograd;
 
 use aie_ir::LoopKind;
 pub use fills::spell_elements;
+pub use idle::skip_idle_results;
 pub use siblings::{is_alone, turn_weights};
 pub use sources::is_fixed;
 
@@ -40,7 +41,6 @@ use crate::error::Result;
 use crate::ir::body::read_generic;
 use crate::mlir::Op;
 use crate::passes::Unit;
-use crate::passes::normalize::skip_idle_results;
 
 /// The array makes this many comparisons in about the time of a command.
 const CHEAP_SEARCH: i64 = 1 << 22;
