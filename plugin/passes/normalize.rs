@@ -1,7 +1,7 @@
 //! `iree-amdaie-normalize`: leaves loads, generics and stores, with reshapes only beside the loads and stores.
 
 use super::generalize_pack::generalize;
-use super::prepare::{byte_bodies, skip_idle_results, small_floats};
+use super::prepare::{odd_integers, skip_idle_results, small_floats};
 use super::{Runner, Unit, complex, scalar_ops};
 use crate::error::Result;
 use crate::mlir::{Op, Value};
@@ -27,7 +27,7 @@ fn normalize(function: Op, runner: Runner) -> Result<()> {
     packs.collect::<Vec<_>>().into_iter().try_for_each(generalize)?;
     small_floats::move_as_bytes(function)?;
     runner.run(function, &format!("{GENERALIZE},{CLEAN_UP}"))?;
-    let is_widened = byte_bodies::widen_unpacked(function)?;
+    let is_widened = odd_integers::widen_unpacked(function)?;
     if function.walk().into_iter().filter(|&op| skip_idle_results(op)).count() > 0 || is_widened {
         runner.run(function, CLEAN_UP)?;
     }

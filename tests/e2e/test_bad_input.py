@@ -41,10 +41,10 @@ def refusal(text, *flags):
         (square("f64"), "f64"),
         (matmul(32, 32, 32, "i128", "i128"), "i128"),
         (COMPLEX, "complex"),
-        (matmul(32, 32, 32, "i24", "i32"), "i24"),
+        (matmul(32, 32, 32, "i256", "i256"), "i256"),
         (matmul(32, 32, 32, "f64", "f64"), "f64"),
     ],
-    ids=["f64", "i128", "complex", "i24", "f64-matmul"],
+    ids=["f64", "i128", "complex", "i256", "f64-matmul"],
 )
 def test_an_unsupported_type_is_named(text, cause):
     assert cause in refusal(text).partition("cannot run on the NPU")[2]

@@ -1,11 +1,14 @@
 """Packs, and dispatches that the user has formed, run on the NPU."""
 
+import re
+
 import numpy as np
 import pytest
-from harness import Program, compare
+from harness import LLVM_CPU, Program, compare, library, tool, with_plugin
 from networks import Graph
 
 pytestmark = pytest.mark.usefixtures("each_device")
+TANH = "%r = math.tanh %a : f32"
 
 
 def in_region(graph, result, count=""):
@@ -63,7 +66,20 @@ def in_executable(graph, result):
     return formed(graph, result, f"flow.dispatch @own::@entry{call}") + executable
 
 
-each_form = pytest.mark.parametrize("form", [in_region, in_workgroups, in_executable])
+def in_stream_executable(graph, result):
+    text = in_executable(graph, result).replace("flow.executable", "stream.executable")
+    text = text.replace("flow.return %x", "stream.return %x").replace('@work as("entry")', "@entry")
+    parameters = re.search(r"@work\((.*?)\) \{", text)
+    bound = r"(%\w+): (!iree_tensor_ext\S+>>)"
+    subspans = ["%start = arith.constant 0 : index"] + [
+        f"{name} = stream.binding.subspan {name}_bytes[%start] : !stream.binding -> {of}" + "{%count}" * ("?" in of)
+        for name, of in re.findall(bound, parameters[1])
+    ]
+    bindings = re.sub(bound, r"\1_bytes: !stream.binding", parameters[1])
+    return text.replace(parameters[0], f"@entry({bindings}) {{ " + "\n".join(subspans))
+
+
+each_form = pytest.mark.parametrize("form", [in_region, in_workgroups, in_executable, in_stream_executable])
 
 
 @each_form
@@ -110,7 +126,7 @@ def row_sums(graph, x, body="%r = arith.addf %sum, %a : f32"):
 
 
 def reshaped_between(graph):
-    x = graph.elementwise("%r = math.tanh %a : f32", graph.input("32x4x12xf32"))
+    x = graph.elementwise(TANH, graph.input("32x4x12xf32"))
     x = graph.op(f"tensor.collapse_shape {x.name} [[0, 1], [2]] : {x.type} into", [128, 12], "f32")
     return row_sums(graph, graph.op(f"tensor.extract_slice {x.name}[3, 0][9, 8][2, 1] : {x.type} to", [9, 8], "f32"))
 
@@ -150,6 +166,31 @@ def test_a_dispatch_is_opened_for_a_rewrite(tmp_path, build):
     graph = Graph()
     reference = graph.source(x := build(graph))
     compare(tmp_path, in_workgroups(graph, x), reference=reference)
+
+
+def test_an_opened_executable_may_call_a_function(tmp_path):
+    graph = Graph()
+    reference = graph.source(x := graph.softmax(graph.elementwise(TANH, graph.input("1x40000xf32"))))
+    function = f"func.func private @tanh(%a: f32) -> f32 {{ {TANH}  return %r : f32 }}"
+    source = in_executable(graph, x).replace(TANH, "%r = func.call @tanh(%a) : (f32) -> f32")
+    compare(tmp_path, source.replace("builtin.module {", f"builtin.module {{ {function}"), reference=reference)
+
+
+@pytest.mark.parametrize("device", ["npu", "cpu"])
+def test_a_dispatch_stays_on_the_device_of_its_affinity(tmp_path, device):
+    graph = Graph()
+    x = graph.softmax(graph.input("1x40000xf32"))
+    affinity = f"%rows) {{stream.affinity = #hal.device.promise<@{device}>}} :"
+    source = in_executable(graph, x).replace("%rows) :", affinity)
+    devices = ["--iree-hal-target-device=cpu=local", "--iree-hal-target-device=npu=amdxdna", LLVM_CPU[1]]
+    devices += ["--iree-hal-local-target-device-backends=llvm-cpu", "--iree-amdaie-cpu-fallback=false"]
+    with_plugin("iree-compile", "-", *devices, "-o", tmp_path / "m.vmfb", stdin=source)
+    assert (b"AMDAIEPL" in (tmp_path / "m.vmfb").read_bytes()) == (device == "npu")
+    np.save(tmp_path / "x.npy", row := graph.rng.normal(size=(1, 40000)).astype("f4"))
+    run = [f"--module={tmp_path}/m.vmfb", f"--input=@{tmp_path}/x.npy", f"--output=@{tmp_path}/y.npy"]
+    run += [f"--executable_plugin={library('runtime')}", *["--device=local-sync"] * 2]
+    tool("iree-run-module", *run, env={"AMDAIE_DEVICE": "sim"})
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.exp(row) / np.exp(row).sum(), rtol=1e-4)
 
 
 def padded_layers(batch):

@@ -74,7 +74,7 @@ import json, sys
 from iree.compiler.api import Session, Source
 good, session = sys.stdin.read(), Session()
 session.set_flags("{AMD_AIE}", "--iree-amdaie-cpu-fallback=false", "--iree-amdaie-report={tmp_path}/report")
-for text in [good, "nonsense", good.replace("xi8", "xi24"), good.replace("@main", "@later")]:
+for text in [good, "nonsense", good.replace("i32", "i128"), good.replace("@main", "@later")]:
     invocation = session.invocation()
     print(invocation.parse_source(Source.wrap_buffer(session, text.encode())) and invocation.execute())
     print(json.load(open("{tmp_path}/report"))["dispatches"][0]["executable"])

@@ -105,15 +105,33 @@ def test_a_constant_need_not_be_whole_bytes(tmp_path, element):
     np.testing.assert_array_equal(got, (x.reshape(16, 3) + np.array([1, -2, 0])).ravel())
 
 
-@pytest.mark.parametrize("element", ["i3", "i6"])
-def test_other_widths_take_a_byte_each(tmp_path, element):
+def stored_as(graph, element):
+    """Values that fill the type, whose range is wider than that of a drawn input."""
+    body = f"""%k = arith.constant 6364136223846793005 : i64  %m = arith.muli %a, %k : i64
+        %r = arith.trunci %m : i64 to {element}"""
+    stored = graph.elementwise(body, graph.input("16x40xi64"), element=element)
+    return graph.op(f"util.optimization_barrier {stored.name} :", stored.shape, element)
+
+
+def in_long_words(graph, x):
+    return graph.source(graph.op(f"arith.extsi {x.name} : {x.type} to", x.shape, "i64"))
+
+
+@pytest.mark.parametrize("element", ["i3", "i6", "i12", "i24", "i48"])
+def test_other_widths_take_the_next_wider_one(tmp_path, element):
     graph = Graph()
-    x = graph.input("16x40xi32")
-    stored = graph.op(f"arith.trunci {x.name} : {x.type} to", x.shape, element)
-    stored = graph.op(f"util.optimization_barrier {stored.name} :", x.shape, element)
+    stored = stored_as(graph, element)
     least = graph.op(f"arith.constant dense<{[-3, 0, 1, 2] * 10}> :", [40], element)
     turned = graph.generic("ij,j->ji", f"%r = arith.maxsi %a, %b : {element}", stored, least, element=element)
-    compare(tmp_path, graph.source(graph.op(f"arith.extsi {turned.name} : {turned.type} to", turned.shape, "i32")))
+    compare(tmp_path, in_long_words(graph, turned))
+
+
+@pytest.mark.parametrize(("element", "op"), [("i6", "maxui"), ("i12", "addi"), ("i24", "maxsi"), ("i48", "minsi")])
+def test_other_widths_are_reduced(tmp_path, element, op):
+    graph = Graph()
+    body = f"%square = arith.muli %a, %a : {element}  %r = arith.{op} %sum, %square : {element}"
+    reduced = graph.generic("ij->i", body, stored_as(graph, element), element=element)
+    compare(tmp_path, in_long_words(graph, reduced))
 
 
 def test_weights_of_three_bits_are_multiplied(tmp_path):

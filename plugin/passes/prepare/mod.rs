@@ -3,7 +3,6 @@
 //! A dispatch sees neither its weights nor the ops that IREE puts in other dispatches. Here both are in view, and what
 //! is done to a constant is done once, by IREE's constant evaluation.
 
-pub mod byte_bodies;
 mod bytes;
 mod constants;
 mod empty;
@@ -15,6 +14,7 @@ mod kinds;
 mod layout;
 mod named;
 mod narrow;
+pub mod odd_integers;
 mod oversize;
 pub mod precision;
 mod regions;

@@ -3,10 +3,10 @@
 use aie_ir::body::{NodeId, Plain};
 use aie_ir::{Element, Scalar};
 
-use super::byte_bodies::{self, width};
 use super::formula::site::{Site, Size, Span, tensor_type};
 use super::formula::{Formula, is_plain};
 use super::kinds::{is_fixed, loose_ops};
+use super::odd_integers::{self, Upper};
 use super::storage::retype;
 use crate::error::Result;
 use crate::mlir::{Op, Value};
@@ -24,6 +24,11 @@ fn loops<'c>(f: &Formula<'c>, tensor: Value<'c>, bits: i64) -> Result<([usize; 2
     let bytes =
         ragged.map_or_else(|| times(fixed / each), |count| f.site.size("ceildivui", count, Size::Fixed(each)))?;
     Ok(([bytes, Size::Fixed(each)].map(|size| f.add_loop(size)), ragged))
+}
+
+/// That of an integer of 2 to 7 bits.
+fn width(value: Value) -> Option<i64> {
+    odd_integers::width(value).filter(|&bits| bits < 8)
 }
 
 fn has_elements(tensor: Value) -> bool {
@@ -133,11 +138,13 @@ pub fn compute_on_bytes(op: Op) -> Result<()> {
     };
     // IREE evaluates a result of constants itself.
     let is_evaluated = || op.results().into_iter().any(|own| width(own).is_some()) && is_fixed(op);
-    if !(packed_operands.iter().all(can_unpack) && byte_bodies::admits(op)) || is_evaluated() {
+    let has_wider = operands.iter().any(|&own| odd_integers::width(own) != width(own));
+    if !(packed_operands.iter().all(can_unpack) && odd_integers::admits(op)) || has_wider || is_evaluated() {
         return Ok(());
     }
     let copy = op.insert_before(op.cloned());
-    byte_bodies::widen(copy, |at| packed_operands.iter().any(|own| own.0 == at), true)?;
+    let upper = |at| packed_operands.iter().any(|own| own.0 == at).then_some(Upper::Sign);
+    odd_integers::widen(copy, &Vec::from_iter((0..operands.len()).map(upper)))?;
     for (at, bits) in packed_operands {
         copy.set_operand(at, unpacked(operands[at], bits, Element::I8, copy)?);
     }

@@ -1,4 +1,4 @@
-//! Dispatches that the user wrote with loads and stores: a `flow.dispatch.workgroups`, or a `flow.executable`'s function.
+//! Dispatches that the user wrote with loads and stores: a `flow.dispatch.workgroups`, or an executable's function.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,8 @@ use crate::ir::dispatch::{LOAD, STORE};
 use crate::mlir::{Attr, Op, Value};
 
 /// Each gives its first operand back.
-const TAGS: [&str; 2] = ["flow.dispatch.tie_shape", "iree_tensor_ext.dispatch.workload.ordinal"];
+const TAGS: [&str; 3] = ["flow.dispatch.tie_shape", "iree_tensor_ext.dispatch.workload.ordinal", SUBSPAN];
+const SUBSPAN: &str = "stream.binding.subspan";
 
 /// The op whose first block a dispatch runs, if that block does the whole work and not one workgroup's share.
 pub fn body_of<'c>(dispatch: Op<'c>) -> Option<Op<'c>> {
@@ -27,7 +28,15 @@ pub fn body_of<'c>(dispatch: Op<'c>) -> Option<Op<'c>> {
     let (end, ops) = ops.split_last()?;
     let stands_alone =
         |op: &Op| [LOAD, STORE].contains(&op.name()) || TAGS.contains(&op.name()) || !op.walk().iter().any(is_bound);
-    let takes_all = holder.blocks()[0].arguments().len() == bound_values(dispatch).len();
+    let (arguments, bound) = (holder.blocks()[0].arguments(), bound_values(dispatch));
+    // Any other subspan reads the tensor's bytes as something else.
+    let is_whole = |subspan: &Op| {
+        let outside = arguments.iter().zip(&bound).find(|own| subspan.operand(0).is_ok_and(|first| first == *own.0));
+        let has_type = |own: Value| subspan.results()[0].r#type().to_string().ends_with(&format!(":{}>", own.r#type()));
+        let offset = subspan.operands()[1].owner().attr("value").and_then(Attr::integer);
+        offset == Some(0) && outside.is_some_and(|own| has_type(own.1[0]))
+    };
+    let takes_all = arguments.len() == bound.len() && ops.iter().filter(|op| op.name() == SUBSPAN).all(is_whole);
     (takes_all && end.name().ends_with(".return") && ops.iter().all(stands_alone)).then_some(holder)
 }
 
@@ -37,8 +46,11 @@ fn entry_point<'c>(dispatch: Op<'c>) -> Option<Op<'c>> {
     let named = |parent: Op<'c>, kind: &str, name: &str| {
         parent.children_named(kind).into_iter().find(|op| op.symbol().is_ok_and(|own| own == name))
     };
-    let executable = dispatch.ancestors().find_map(|around| named(around, "flow.executable", executable))?;
-    let function = named(executable, "flow.executable.export", export)?.attr("function_ref")?.symbol_names()?.pop()?;
+    let within =
+        |around| ["flow.executable", "stream.executable"].iter().find_map(|kind| named(around, kind, executable));
+    let executable = dispatch.ancestors().find_map(within)?;
+    let export = named(executable, &format!("{}.export", executable.name()), export)?;
+    let function = export.attr("function_ref")?.symbol_names()?.pop()?;
     named(executable.children_named("builtin.module").pop()?, "func.func", function)
 }
 

@@ -8,8 +8,8 @@ from .numbers import DTYPES, Numbers, is_float
 from .rewrites import Rewrites
 
 FORMS = {"ordered": 3, "forgetful": 2, "small_floats": 2, "long_products": 2, "directed": 1, "assigned": 2}
-FORMS |= {"idle": 1, "pooled": 2}
-ALONG_ANY = {"forgetful", "small_floats", "long_products", "directed", "idle", "pooled"}
+FORMS |= {"idle": 1, "pooled": 2, "odd_widths": 2}
+ALONG_ANY = {"forgetful", "small_floats", "long_products", "directed", "idle", "pooled", "odd_widths"}
 SMALL_FLOATS = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 UNORDERED = {"ugt": lambda a, b: ~(a <= b), "uge": lambda a, b: ~(a < b)}
 UNORDERED |= {"ult": lambda a, b: ~(a >= b), "ule": lambda a, b: ~(a > b)}
@@ -94,6 +94,25 @@ class Rarities(Rewrites):
             return np.minimum(a.astype("f8"), b.astype("f8"))
 
         return self.spelt_map([codes, x], ops, "f32", want)
+
+    def odd_widths(self, choices):
+        """An op on a square that wraps at a width which cores lack."""
+        bits = choices.pick("bits", [3, 7, 9, 12, 24, 31, 33, 48, 63])
+        op, wide = choices.pick("op", ["subi", "maxsi", "minui"]), "i32" if bits < 32 else "i64"
+        is_signed = choices.pick("extension", ["extsi", "extui"]) == "extsi"
+        ops = f"""%a = arith.trunci %A : {wide} to i{bits}  %b = arith.trunci %B : {wide} to i{bits}
+            %square = arith.muli %a, %a : i{bits}  %odd = arith.{op} %square, %b : i{bits}
+            %end = arith.ext{"s" if is_signed else "u"}i %odd : i{bits} to {wide}"""
+
+        def wrapped(x, has_sign):
+            return (x + has_sign * 2 ** (bits - 1)) % 2**bits - has_sign * 2 ** (bits - 1)
+
+        def want(a, b):
+            a, b = (wrapped(x, op == "maxsi") for x in (int(a) ** 2, int(b)))
+            return wrapped({"subi": a - b, "maxsi": max(a, b), "minui": min(a, b)}[op], is_signed)
+
+        inputs = [self.function.argument(self.extents, wide) for _ in "ab"]
+        return self.spelt_map(inputs, ops, wide, np.vectorize(want, "q"))
 
     def long_products(self, choices):
         """A power of 64-bit integers, or the high half of their product."""
