@@ -148,6 +148,10 @@ def ordered_sums(graph):
     return row_sums(graph, graph.input("32x8xf32"), "%r = arith.subf %a, %sum : f32")
 
 
+def idle_sums(graph):
+    return graph.generic("i,ij->i", "%r = arith.addf %sum, %a : f32", graph.input("32xf32"), graph.input("32x8xi8"))
+
+
 def numbered_rows(graph):
     body = """%n = linalg.index 0 : index  %i = arith.index_cast %n : index to i32
         %f = arith.sitofp %i : i32 to f32  %r = arith.addf %a, %f : f32"""
@@ -161,7 +165,9 @@ def much_code(graph):
     return x
 
 
-@pytest.mark.parametrize("build", [reshaped_between, inserted, reversed_rows, ordered_sums, numbered_rows, much_code])
+@pytest.mark.parametrize(
+    "build", [reshaped_between, inserted, reversed_rows, ordered_sums, idle_sums, numbered_rows, much_code]
+)
 def test_a_dispatch_is_opened_for_a_rewrite(tmp_path, build):
     graph = Graph()
     reference = graph.source(x := build(graph))

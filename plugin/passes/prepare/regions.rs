@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use aie_plan::Options;
 
-use super::formula::site::Site;
+use super::formula::site::{Site, Size};
 use super::formula::{Formula, Statement};
 use super::oversize::{MAX_CYCLES, MAX_OPERANDS, cycles};
 use super::{rows, subbyte, workgroups};
@@ -102,7 +102,9 @@ fn is_plain(op: Op) -> bool {
     }
     let f = Formula::before(op);
     let is_plain = |own: &Statement| {
+        let is_busy = |at: &usize| f.loops_of(&[own.term]).contains(at) || f.extent(*at) == Size::Fixed(1);
         (own.over.is_empty() || f.fold(own).is_some())
+            && own.over.iter().all(is_busy)
             && f.only_walks(&[own.term])
             && f.counted_loops(own.term).is_empty()
     };
